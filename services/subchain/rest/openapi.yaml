@@ -1673,6 +1673,15 @@ components:
         state: *state
         reason: {type: [string, "null"], description: "Why this replica is not active, or what is wrong although it is."}
         format_level: {type: [integer, "null"], description: "The chain's format level, or null while the replica's files are closed."}
+        archive:
+          type: [object, "null"]
+          description: How far the archive has followed the chain, as this replica last saw it. It is null if the chain has no archive.
+          required: [blocks, first_local_block, behind_seconds, problem]
+          properties:
+            blocks: {type: integer, description: The number of blocks that the archive holds.}
+            first_local_block: {type: integer, description: The number of the oldest block on this replica's disk.}
+            behind_seconds: {type: integer, description: For how long the archive has lacked blocks. It is 0 if it lacks none.}
+            problem: {type: [string, "null"], description: "Why the archive cannot be written or read, if it cannot."}
         log:
           type: object
           description: The chain's transparency log and its witnesses.

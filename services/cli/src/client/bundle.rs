@@ -76,8 +76,8 @@ impl Bundle {
         let receipts = &Receipts { chain: &query.chain, patience: &query.patience, options };
         let (mut writer, mut out) = (Writer::default(), BufWriter::new(io::stdout().lock()));
         let (namespace, mut ordering_only) = (&self.namespace, None);
-        let write = async |page: Vec<RawJson>| {
-            let entries = by_entry(&page)?;
+        let mut write = async |found: &[Found]| {
+            let entries = by_entry(found);
             let get =
                 |ids: Vec<String>| async move { anyhow::Ok((receipts.get(&ids[0]).await?, ids)) };
             let mut fetched = stream::iter(entries).map(get).buffered(REQUESTS_MAX);
@@ -96,7 +96,20 @@ impl Bundle {
             }
             anyhow::Ok(())
         };
-        let count = query.for_each_page(write).await?;
+        // A bundle has the order of the chain. A search with `current` has not, so its results wait.
+        let mut unsorted = Vec::new();
+        let take = async |page: Vec<RawJson>| {
+            let found = page.iter().map(|event| serde_json::from_str(event.get()));
+            let found = found.collect::<Result<Vec<Found>, _>>()?;
+            if query.conditions.current {
+                unsorted.extend(found);
+                return Ok(());
+            }
+            write(&found).await
+        };
+        let count = query.for_each_page(take).await?;
+        unsorted.sort_by_key(|it| (it.block, it.index));
+        write(&unsorted).await?;
         if count == 0 {
             report_no_match(&query.conditions);
         }
@@ -135,10 +148,8 @@ impl Receipts<'_> {
     }
 }
 
-/// Groups the ids of a page's events by their entry, because one receipt serves an atomic group.
-fn by_entry(page: &[RawJson]) -> serde_json::Result<Vec<Vec<String>>> {
-    let found = page.iter().map(|event| serde_json::from_str(event.get()));
-    let found = found.collect::<Result<Vec<Found>, _>>()?;
+/// Groups the ids of events by their entry, because one receipt serves an atomic group.
+fn by_entry(found: &[Found]) -> Vec<Vec<String>> {
     let entries = found.chunk_by(|a, b| (a.block, a.index) == (b.block, b.index));
-    Ok(entries.map(|events| events.iter().map(|it| it.event_id.clone()).collect()).collect())
+    entries.map(|events| events.iter().map(|it| it.event_id.clone()).collect()).collect()
 }

@@ -50,6 +50,13 @@ impl Status {
         }
         rows.extend(status.format_level.map(|level| property("format level", level)));
         rows.extend(status.committer.map(|committer| property("committer", described(committer))));
+        rows.extend(status.archive.iter().map(|archive| {
+            let (blocks, first) = (archive.blocks, archive.first_local_block);
+            property(
+                "archive",
+                format!("{blocks} blocks; this replica's disk starts at block {first}"),
+            )
+        }));
         rows.extend(status.log.iter().flat_map(log_rows));
         self.style.show(&value, rows)?;
         if let Some(committer) = status.committer

@@ -24,6 +24,22 @@ pub struct ChainStatus {
     pub rejected_events: Option<u64>,
     /// The status of the chain's transparency log. A server of release 0.1.0 does not report it.
     pub log: Option<LogStatus>,
+    /// The status of the chain's archive, if the replica's settings name one.
+    pub archive: Option<ArchiveStatus>,
+}
+
+/// How far the archive has followed the chain, as the responding replica last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ArchiveStatus {
+    /// The number of blocks that the archive holds.
+    pub blocks: u64,
+    /// The number of the oldest block on the replica's disk.
+    pub first_local_block: u64,
+    /// For how long the archive has lacked blocks. It is 0 if it lacks none.
+    pub behind_seconds: u64,
+    /// Why the archive cannot be written or read, if it cannot.
+    pub problem: Option<String>,
 }
 
 /// A Committer's progress. The numbers are `None` if it is unreachable.
@@ -67,7 +83,15 @@ impl ChainStatus {
         format_level: Option<u32>,
         committer: Option<CommitterStatus>,
     ) -> Self {
-        Self { stats, reason, format_level, committer, rejected_events: None, log: None }
+        Self {
+            stats,
+            reason,
+            format_level,
+            committer,
+            rejected_events: None,
+            log: None,
+            archive: None,
+        }
     }
 }
 

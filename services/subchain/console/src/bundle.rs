@@ -87,19 +87,29 @@ impl Bundle {
                 with_retries(|| page(visit, search, Some(&cursor))).await?;
         }
         let Some(ids) = self.entries.pop_front() else { return Ok(None) };
-        let parameters = [("id", ids[0].clone())];
-        let source = with_retries(|| visit.get("events/-/receipt", &parameters)).await?;
+        let source = with_retries(|| receipt(visit, &ids[0])).await?;
+        let first = visit.parse(source.clone(), |receipt: Receipt, _: &_| receipt).await?;
+        let namespace = first.namespace().unwrap_or_default();
+        // Only an event's own receipt has its erasable values.
+        let mut disclosures = Vec::new();
+        for id in first.erasable_events(&namespace).iter().filter(|id| ids[1..].contains(id)) {
+            let own = with_retries(|| receipt(visit, id)).await?;
+            disclosures
+                .extend(visit.parse(own, |it: Receipt, _: &_| it.disclosures().to_vec()).await?);
+        }
         let mut writer = mem::take(&mut self.writer);
-        let add = move |receipt: Receipt, _: &_| {
-            let namespace = receipt.namespace().unwrap_or_default();
-            writer.add(receipt, &namespace, &ids).map(|lines| (writer, lines))
-        };
-        let (writer, lines) = visit.parse(source.clone(), add).await?.map_err(|error| {
+        let add =
+            move || writer.add(first, &namespace, &ids, &disclosures).map(|lines| (writer, lines));
+        let (writer, lines) = selvage_task::blocking(add).await.map_err(|error| {
             Error::new(StatusCode::CONFLICT, format!("The bundle cannot be written: {error}"))
         })?;
         self.writer = writer;
         Ok(Some(part(lines, source)))
     }
+}
+
+async fn receipt(visit: &Visit, id: &str) -> Result<Bytes, Error> {
+    visit.get("events/-/receipt", &[("id", id.to_owned())]).await
 }
 
 /// Returns the ids of each entry on the page at `cursor`, and the cursor of the next page.

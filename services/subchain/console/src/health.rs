@@ -3,7 +3,8 @@
 //! Each part has one method, which adds the part's tile and whatever is wrong with it.
 
 use selvage_api::{
-    ChainStatus, CommitterState, CommitterStatus, LogStatus, Replica, ReplicaRole, Replicas,
+    ArchiveStatus, ChainStatus, CommitterState, CommitterStatus, LogStatus, Replica, ReplicaRole,
+    Replicas,
 };
 
 use crate::{
@@ -57,7 +58,10 @@ impl Health {
         health.add_own_state(status);
         health.add_replicas(&replicas.replicas, status);
         health.add_committer(status.committer);
-        health.add_backup(replicas.last_backup_age_seconds);
+        match &status.archive {
+            Some(archive) => health.add_archive(archive, status.stats.total_blocks),
+            None => health.add_backup(replicas.last_backup_age_seconds),
+        }
         health.add_witnesses(&status.log.clone().unwrap_or_default(), status.stats.total_blocks);
         health
     }
@@ -78,7 +82,14 @@ impl Health {
 
     /// Reports what is wrong with the replica that serves the page.
     fn add_own_state(&mut self, status: &ChainStatus) {
-        let reason = sentence(status.reason.as_deref());
+        // A failing archive is the last of the reasons, and is reported with its own runbook.
+        let archive_problem = status.archive.as_ref().and_then(|it| it.problem.as_deref());
+        let all = status.reason.as_deref();
+        let reason =
+            sentence(match all.zip(archive_problem).and_then(|(all, it)| all.strip_suffix(it)) {
+                Some(rest) => rest.rsplit_once("; ").map(|(others, _)| others),
+                None => all,
+            });
         match &*status.stats.state {
             "active" if reason.is_empty() => {}
             "active" => self.problem(
@@ -184,6 +195,29 @@ impl Health {
         self.problem(title, cause, advice, runbook);
     }
 
+    /// A chain's archive is also its backup. `height` is the number of the chain's blocks.
+    fn add_archive(&mut self, archive: &ArchiveStatus, height: u64) {
+        let value = match archive.behind_seconds {
+            0 if archive.problem.is_some() => "Failing".into(),
+            0 => "Up to date".into(),
+            seconds => age(seconds as f64),
+        };
+        let all = counted(height.max(archive.blocks), "block");
+        self.tile(
+            "Last backup",
+            value,
+            format!("The archive holds {} of {all}", count(archive.blocks)),
+        );
+        if let Some(problem) = &archive.problem {
+            self.problem(
+                "The archive is failing",
+                sentence(Some(problem)),
+                "Events are still accepted, but the disks grow, and old blocks may be unavailable.",
+                "docs/tasks/alerts.md#selvagearchivefailing",
+            );
+        }
+    }
+
     fn add_backup(&mut self, seconds: Option<f64>) {
         let Some(seconds) = seconds else {
             return self.tile("Last backup", "None", "No replica knows of one");
@@ -266,6 +300,24 @@ mod tests {
             ]
         );
         assert_eq!(problems(&health(json!({}), BACKUP_SECONDS_MAX)), []);
+    }
+
+    #[test]
+    fn an_archive_stands_for_the_backup_and_its_failure_is_reported_once() {
+        let archived = |seconds: u64, problem: Option<&str>| {
+            let archive = json!({
+                "blocks": 7, "first_local_block": 3, "behind_seconds": seconds, "problem": problem,
+            });
+            health(
+                json!({"archive": archive, "reason": problem.map(|it| format!("the archive is failing: {it}"))}),
+                BACKUP_SECONDS_MAX + 1.0,
+            )
+        };
+        assert_eq!(problems(&archived(0, None)), []);
+        let failing = archived(180, Some("the bucket is down"));
+        assert_eq!(problems(&failing), [("The archive is failing", "The bucket is down.")]);
+        let tile = failing.tiles.iter().find(|it| it.label == "Last backup").unwrap();
+        assert_eq!([&tile.value, &tile.note], ["3 minutes ago", "The archive holds 7 of 9 blocks"]);
     }
 
     #[test]

@@ -8,7 +8,7 @@ use axum::{
     http::{Extensions, StatusCode},
 };
 use futures_util::future::BoxFuture;
-use selvage_api::{ChainStatus, ChainSummary, Done, Stats};
+use selvage_api::{ArchiveStatus, ChainStatus, ChainSummary, Done, Stats};
 use selvage_ordering::{Chain, Phase};
 use selvage_serve::api::{Access, Error, Path, Query};
 use selvage_telemetry::Causes;
@@ -71,6 +71,14 @@ pub(crate) async fn stats(
     let mut status = ChainStatus::new(stats, reason, format_level, lag.map(|lag| lag.status));
     status.rejected_events = Some(figures.rejected_events);
     status.log = Some(chain.log_status());
+    status.archive = replica.archive.map(|seen| {
+        let mut archive = ArchiveStatus::default();
+        (archive.blocks, archive.first_local_block) =
+            (seen.archived_blocks, seen.first_local_block);
+        archive.behind_seconds = seen.behind_seconds;
+        archive.problem = Some(seen.problem).filter(|problem| !problem.is_empty());
+        archive
+    });
     Ok(Json(status))
 }
 

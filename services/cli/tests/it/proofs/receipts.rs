@@ -143,6 +143,11 @@ async fn a_bundle_proves_the_events_of_a_search() {
     );
     verify("mixed --require ordered").await.expect(0, "outcome  1: conflict");
 
+    // P-0 was the first to get its lot, and now has the newest event.
+    chain.submit(&NewEvent::new("P-0", "moved").id("moved"), wait).await.unwrap();
+    save(&node, "proof bundle lot=008 --current", "current").await;
+    assert_eq!(ids(verify("current").await.expect(0, caveat)), json!(["e3", "e6", "e9", "moved"]));
+
     let reformatted = format!("\u{feff}{}", bundle.replace(",\"", ",\r\n  \""));
     let utf16 = Vec::from_iter(reformatted.encode_utf16().flat_map(u16::to_le_bytes));
     let cut = &bundle[..bundle.trim_end().rfind('\n').unwrap()];
