@@ -92,7 +92,7 @@ impl Bundle {
         let mut writer = mem::take(&mut self.writer);
         let add = move |receipt: Receipt, _: &_| {
             let namespace = receipt.namespace().unwrap_or_default();
-            writer.add(receipt, &namespace, &ids).map(|lines| (writer, lines))
+            writer.add(receipt, &namespace, &ids, &[]).map(|lines| (writer, lines))
         };
         let (writer, lines) = visit.parse(source.clone(), add).await?.map_err(|error| {
             Error::new(StatusCode::CONFLICT, format!("The bundle cannot be written: {error}"))
