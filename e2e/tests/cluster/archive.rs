@@ -138,7 +138,9 @@ async fn start_s3(here: &Namespace) {
         "volumeMounts": [{"name": "data", "mountPath": "/data"}],
     });
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "s3"}}]);
-    here.apply(pod("s3", labels, json!({"containers": [container], "volumes": volumes}))).await;
+    // weed would take the Service's variable S3_PORT for its flag -s3.port.
+    let spec = json!({"containers": [container], "volumes": volumes, "enableServiceLinks": false});
+    here.apply(pod("s3", labels, spec)).await;
     here.kubectl("wait pod/s3 --for=condition=Ready --timeout=300s").await;
 }
 

@@ -15,6 +15,7 @@ use object_store::{
     ClientOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, aws::AmazonS3Builder,
     local::LocalFileSystem, path::Path as Key,
 };
+use selvage_telemetry::Causes;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{Bucket, Error, Objects, Result};
@@ -105,8 +106,11 @@ fn connect(name: &str, access: &Access) -> std::result::Result<Store, String> {
     if !endpoint.as_deref().is_none_or(is_endpoint) {
         return Err("the endpoint must be a URL such as https://s3.example.com:9000".into());
     }
+    let is_plain = endpoint.as_ref().is_some_and(|it| it.starts_with("http://"));
     let options = ClientOptions::new()
-        .with_allow_http(endpoint.as_ref().is_some_and(|it| it.starts_with("http://")))
+        .with_allow_http(is_plain)
+        // Otherwise the client cannot be built on a machine that has no CA certificates.
+        .with_no_system_certificates(is_plain)
         .with_connect_timeout(CONNECT_TIMEOUT)
         .with_read_timeout(SILENCE_TIMEOUT)
         .with_timeout(REQUEST_TIMEOUT);
@@ -129,7 +133,7 @@ fn connect(name: &str, access: &Access) -> std::result::Result<Store, String> {
     if let Some(token) = token {
         builder = builder.with_token(token);
     }
-    Ok(Store(Arc::new(builder.build().map_err(|error| error.to_string())?)))
+    Ok(Store(Arc::new(builder.build().map_err(|error| Causes(&error).to_string())?)))
 }
 
 fn is_endpoint(text: &str) -> bool {
