@@ -90,6 +90,7 @@ impl System {
                 "cluster": {"peers": peers, "election-timeout": "6s"},
                 "batching": {"batch-timeout": "100ms"},
                 "committer": {"endpoint": sidecar},
+                "archive": {"url": format!("file://{}", path("archive").display())},
                 "certification": {"rules": [{"expression": "event.event != 'bad'", "message": "no"}]},
             });
             start("ordering", grpc, settings);
