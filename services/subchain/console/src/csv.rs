@@ -19,7 +19,7 @@ use crate::{
 
 /// The byte-order mark tells spreadsheets that the file is UTF-8.
 const HEADER: &str = "\u{feff}event_id,entity_id,event_type,submitted_by,organisation,status,\
-    occurred_at,recorded_at,block,index,details\r\n";
+    occurred_at,recorded_at,block,index,corrects,void,corrected_by,details\r\n";
 const PAGE_EVENTS: usize = 1000;
 const MONTHS: &str =
     "january february march april may june july august september october november december";
@@ -61,6 +61,8 @@ fn line(raw: &RawJson) -> String {
     let mut cells: Vec<_> = texts.into_iter().map(|name| text_cell(field(name))).collect();
     cells.extend([time("occurred_at"), time("timestamp")]);
     cells.extend([field("block").into(), field("index").into()]);
+    let void = if event.is_void() { "true" } else { "" };
+    cells.extend([text_cell(field("corrects")), void.into(), text_cell(field("corrected_by"))]);
     // With its semicolons escaped, the JSON means the same and needs no apostrophes.
     cells.push(text_cell(&String::from_utf8_lossy(&details).replace(';', "\\u003b")));
     cells.join(",") + "\r\n"
@@ -92,6 +94,15 @@ fn text_cell(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_says_what_its_event_corrects_and_what_has_corrected_it() {
+        let event =
+            r#"{"event_id":"b","corrects":"a","void":true,"corrected_by":"c","details":{}}"#;
+        let line = line(&serde_json::from_str(event).unwrap());
+        assert!(line.ends_with(",\"a\",true,\"c\",\"{}\"\r\n"), "{line}");
+        assert_eq!(line.split(',').count(), HEADER.split(',').count());
+    }
 
     #[test]
     fn only_text_that_a_spreadsheet_would_convert_gets_an_apostrophe() {

@@ -17,6 +17,7 @@ pub(crate) fn visible(text: &str, chars_max: usize) -> String {
         let is_hidden = match character {
             '\n' | '\t' => false,
             '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' => true,
+            '\u{061c}' | '\u{200e}' | '\u{200f}' => true,
             other => other.is_control(),
         };
         match is_hidden {

@@ -198,9 +198,10 @@ impl Health {
     /// A chain's archive is also its backup. `height` is the number of the chain's blocks.
     fn add_archive(&mut self, archive: &ArchiveStatus, height: u64) {
         let value = match archive.behind_seconds {
-            0 if archive.problem.is_some() => "Failing".into(),
+            _ if archive.problem.is_some() => "Failing".into(),
+            _ if archive.blocks == 0 => "None yet".into(),
             0 => "Up to date".into(),
-            seconds => age(seconds as f64),
+            seconds => format!("{} behind", counted(seconds, "second")),
         };
         let all = counted(height.max(archive.blocks), "block");
         self.tile(
@@ -317,7 +318,7 @@ mod tests {
         let failing = archived(180, Some("the bucket is down"));
         assert_eq!(problems(&failing), [("The archive is failing", "The bucket is down.")]);
         let tile = failing.tiles.iter().find(|it| it.label == "Last backup").unwrap();
-        assert_eq!([&tile.value, &tile.note], ["3 minutes ago", "The archive holds 7 of 9 blocks"]);
+        assert_eq!([&tile.value, &tile.note], ["Failing", "The archive holds 7 of 9 blocks"]);
     }
 
     #[test]

@@ -6,7 +6,8 @@ use axum::response::Response;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use selvage_api::{
-    ChainStatus, ChainSummary, EventSummary, Rejection, RejectionPage, Replicas, SearchPage,
+    ChainStatus, ChainSummary, CommitterState, EventSummary, Rejection, RejectionPage, Replicas,
+    SearchPage,
 };
 use selvage_serve::api::{Error, Query};
 
@@ -78,7 +79,10 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
         page.add_events(&visit),
         rejections(&visit),
     );
+    let mut is_serving = false;
     if let Some((status, replicas)) = status.transpose()? {
+        is_serving = matches!(&*status.stats.state, "active" | "lockdown")
+            && status.committer.is_some_and(|it| it.state == CommitterState::Current);
         page.add_status(&status, &replicas, &visit.links);
     }
     if !visit.is_restricted() {
@@ -88,8 +92,8 @@ pub(super) async fn get(visit: Visit, query: Query) -> Result<Response, Error> {
     match events {
         Err(error) if matches!(error.status().as_u16(), 403 | 404) => return Err(error),
         Err(error) => {
-            // If nothing else is wrong, the cause is the search index.
-            let is_index = error.status().as_u16() == 503 && page.health.problems.is_empty();
+            // If the replicas and the Committer work, the cause is the search index.
+            let is_index = error.status().as_u16() == 503 && is_serving;
             let runbook = is_index.then_some("docs/tasks/alerts.md#selvagehistorybehind");
             page.health.problems.push(Problem { runbook, ..error.into() });
         }
@@ -129,12 +133,16 @@ impl Page {
     fn add_status(&mut self, status: &ChainStatus, replicas: &Replicas, links: &Links) {
         self.state = Some(state_badge(&status.stats.state));
         self.health = Health::new(status, replicas);
+        // A replica whose files are closed knows none of the counts.
+        if status.stats.total_blocks == 0 {
+            return;
+        }
         let sizes = [
             Tile {
                 label: "Events",
                 // Blocks 0 and 1 each have one entry, which sets the chain up and is not an event.
                 value: count(status.stats.total_events.saturating_sub(2)),
-                note: "Since the chain began".into(),
+                note: "Including the chain's own records".into(),
                 url: Some(links.page("search", NO_PARAMETERS)),
             },
             Tile {
