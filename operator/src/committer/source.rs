@@ -94,6 +94,19 @@ async fn resolve_chain(ctx: &Context<'_>, builder: Builder<'_>, name: &str) -> R
 }
 
 impl Source {
+    /// Creates a source that has none of the parts that only a SubChain supplies.
+    fn new(settings: config::Orderer, mount: Mount, version: String) -> Self {
+        Self {
+            settings,
+            mount,
+            version,
+            api_keys: None,
+            events_namespace: None,
+            outcome_key_path: None,
+            keep_bytes: None,
+        }
+    }
+
     /// Makes a sidecar that has no client certificate sign its requests as the reader in the Secret
     /// `identity`.
     pub(crate) fn signing_as_reader(mut self, msp_id: &str, identity: &str) -> Self {
@@ -182,16 +195,7 @@ pub(crate) fn of_orderer(orderer: &Orderer, version: String) -> Result<Source, P
         tls,
         ..Default::default()
     };
-    let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
-    Ok(Source {
-        settings,
-        mount,
-        version,
-        api_keys,
-        events_namespace,
-        outcome_key_path,
-        keep_bytes: None,
-    })
+    Ok(Source::new(settings, mount, version))
 }
 
 #[cfg(test)]
@@ -200,18 +204,7 @@ mod tests {
 
     #[test]
     fn sidecar_without_a_certificate_gets_the_readers_key_and_no_other() {
-        let (mount, version) = (Mount::new(MOUNT), String::new());
-        let settings = config::Orderer::default();
-        let (api_keys, events_namespace, outcome_key_path) = (None, None, None);
-        let source = Source {
-            settings,
-            mount,
-            version,
-            api_keys,
-            events_namespace,
-            outcome_key_path,
-            keep_bytes: None,
-        };
+        let source = Source::new(config::Orderer::default(), Mount::new(MOUNT), String::new());
         let Source { settings, mount, .. } = source.signing_as_reader("Selvage", "orders-identity");
         assert_eq!(settings.identity.msp_id, "Selvage");
         assert_eq!(settings.identity.msp_dir, Some(path(MOUNT, "msp")));

@@ -216,8 +216,7 @@ impl Archive {
         if self.readers.fetch_add(1, SeqCst) >= READERS_MAX {
             return Err(Error::Busy(self.url().into()));
         }
-        let outage = self.outage.lock().clone();
-        let probe = outage.map(|outage| self.probe.try_lock().ok_or(outage)).transpose()?;
+        let probe = self.outage().map(|outage| self.probe.try_lock().ok_or(outage)).transpose()?;
         let first = self.locate(kind, number).or_else(|error| self.noting_outage(Err(error)))?;
         // Packs often have the same number of records, so the number is mixed before it is reduced.
         let lock = crc32c::crc32c(&first.unwrap_or_default().to_le_bytes()) as usize;
@@ -225,7 +224,7 @@ impl Archive {
         if let Some(pack) = self.cached(kind, number) {
             return Ok(pack);
         }
-        if let Some(outage) = self.outage.lock().clone().filter(|_| probe.is_none()) {
+        if let Some(outage) = self.outage().filter(|_| probe.is_none()) {
             return Err(outage);
         }
         let pack = Arc::new(self.fetch(kind, number)?);

@@ -184,11 +184,13 @@ async fn record(parent: &Chain, head: Head) -> Result<Anchored, Error> {
             other => _ = admission::is_duplicate(other, parent, &next.id)?,
         }
     }
-    if let Some(last) = events.last().filter(|_| is_new) {
+    if is_new {
         drop(parent.flush().await);
-        parent.wait(TxId(&last.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
     }
-    let found = parent.wait(TxId(&event.id), BLOCK_TIMEOUT).await.map_err(unavailable)?;
+    // The retirements of keys follow the anchor, and may be in a later block.
+    let [anchored, last] = [&event, events.last().unwrap_or(&event)]
+        .map(|it| parent.wait(TxId(&it.id), BLOCK_TIMEOUT));
+    let (found, _) = tokio::try_join!(anchored, last).map_err(unavailable)?;
     let Some(Verdict::Ordered(height)) = found.map(|found| found.verdict) else {
         return Err(retry_later("The anchor is accepted, but is not in a block yet"));
     };
