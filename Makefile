@@ -146,6 +146,7 @@ lint: lint-clients
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses --test archive -- -D warnings
+	PATH="$$PATH:$$(scripts/install-lint-tools cargo-deny)" cargo deny --locked check licenses sources
 	e2e/lint
 	scripts/check-links
 	git grep -nE '^#!.*[/ ](ba)?sh$$' | sed -n 's/:1:#!.*//p' | xargs shellcheck
