@@ -66,6 +66,8 @@ pub struct Contents {
     pub(crate) head: Arc<Head>,
     /// For each [`Kind`], how many records are in packs.
     pub(crate) packed: [u64; 2],
+    /// For each [`Kind`], the last record of the packs that the head does not cover, and its number.
+    beyond_head: [Option<(u64, Bytes)>; 2],
 }
 
 impl Archive {
@@ -100,12 +102,16 @@ impl Archive {
 
     fn with_packs(self: &Arc<Self>, generations: Vec<u64>, head: Arc<Head>) -> Result<Contents> {
         let mut packed = head.tails.each_ref().map(|tail| tail.first);
+        let mut beyond_head = [None, None];
         for (kind, packed) in Kind::ALL.into_iter().zip(&mut packed) {
             if let Some(&last) = object::numbers(&self.packs(kind), packed.checked_sub(1))?.last() {
-                *packed = self.download(kind, last)?.end();
+                let pack = self.download(kind, last)?;
+                *packed = pack.end();
+                beyond_head[kind as usize] =
+                    pack.records.last().map(|it| (pack.end() - 1, Bytes::copy_from_slice(it)));
             }
         }
-        Ok(Contents { archive: Arc::clone(self), generations, head, packed })
+        Ok(Contents { archive: Arc::clone(self), generations, head, packed, beyond_head })
     }
 }
 
@@ -175,11 +181,13 @@ impl Contents {
     }
 
     /// Returns the last record of the head, and of any packs that reach further, with their
-    /// numbers. If a chain has these records, the archive is a prefix of it.
+    /// numbers. If a chain has these records, the archive is a prefix of it. It reads the bucket only
+    /// for a record that the head covers, so a failure never hides one that is beyond the head.
     pub fn last_records(&self, kind: Kind) -> Result<Vec<(u64, Bytes)>> {
         let (tail, count) = (&self.head.tails[kind as usize], self.count(kind));
         let mut last = Vec::from_iter(tail.records.last().map(|it| (tail.end() - 1, it.clone())));
-        if count > 0 && (last.is_empty() || count > tail.end()) {
+        last.extend(self.beyond_head[kind as usize].clone());
+        if count > 0 && last.is_empty() {
             last.extend(self.read(kind, count - 1)?.map(|record| (count - 1, record)));
         }
         Ok(last)

@@ -116,6 +116,16 @@ fn of_two_writers_the_second_changes_nothing() {
 }
 
 #[test]
+fn last_records_include_a_pack_beyond_the_head_that_has_vanished_since() {
+    let bucket = with_records(4);
+    let mut writer = Writer::new(contents(&bucket).unwrap(), b"chain", PACK_BYTES).unwrap();
+    (4..9).for_each(|number| writer.push(Blocks, record(number)).unwrap());
+    let found = contents(&bucket).unwrap();
+    bucket.objects().clear();
+    assert_eq!(found.last_records(Blocks), Ok(vec![(3, record(3)), (8, record(8))]));
+}
+
+#[test]
 fn missing_altered_or_misplaced_object_is_named() {
     let path = "blocks/00000000000000000003";
     let good = with_records(10).objects().clone();
