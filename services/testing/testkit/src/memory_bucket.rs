@@ -8,7 +8,10 @@ use selvage_archive::{Bucket, Objects};
 
 /// A bucket in memory. Its clones share the objects.
 #[derive(Clone, Default)]
-pub struct MemoryBucket(Arc<Mutex<State>>);
+pub struct MemoryBucket(Arc<Mutex<State>>, Option<IsAlive>);
+
+/// Tells whether the process that makes the requests is still running.
+type IsAlive = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Default)]
 struct State {
@@ -24,6 +27,11 @@ impl MemoryBucket {
     /// Returns the whole bucket, whose URL is `memory://bucket`.
     pub fn bucket(&self) -> Bucket {
         Bucket::new(Arc::new(self.clone()), "", "memory://bucket")
+    }
+
+    /// Returns the whole bucket for a simulated process, whose requests fail once it has ended.
+    pub fn bucket_while(&self, is_alive: impl Fn() -> bool + Send + Sync + 'static) -> Bucket {
+        Self(Arc::clone(&self.0), Some(Arc::new(is_alive))).bucket()
     }
 
     /// Lets `requests` more requests succeed, and fails all later ones. If `loses_answer` is set, the
@@ -50,6 +58,9 @@ impl MemoryBucket {
 
     fn request<T>(&self, work: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
         let state = &mut *self.0.lock();
+        if self.1.as_ref().is_some_and(|is_alive| !is_alive()) {
+            return Err(io::Error::other("the process has ended"));
+        }
         if state.requests_left == Some(0) {
             if std::mem::take(&mut state.loses_answer) {
                 let _ = work(state);

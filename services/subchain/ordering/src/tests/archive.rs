@@ -232,7 +232,7 @@ async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign
 
     bucket.objects().clear();
     problem(&chain, "blocks/00000000000000000000 is missing").await;
-    assert!(bucket.objects().is_empty());
+    assert_eq!(Vec::from_iter(bucket.objects().keys().cloned()), [""; 0]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -333,10 +333,12 @@ impl Node {
             rules: RuleCache::new(&self.config).unwrap(),
             rule_threads: RuleThreads::new(),
             directory: Directory::new(self.disk.clone(), "/chain"),
-            archive: self
-                .bucket
-                .as_ref()
-                .map(|it| Archive::new(it.bucket().join(&self.config.chain))),
+            archive: self.bucket.as_ref().map(|bucket| {
+                // A killed replica's tasks run on until they touch the disk, so they must be cut off.
+                let link = Arc::clone(&self.link);
+                let bucket = bucket.bucket_while(move || link.alive.load(SeqCst));
+                Archive::new(bucket.join(&self.config.chain))
+            }),
             pending_founding: Default::default(),
             clock: Clock::new(read),
             next_id: NEXT_ID.fetch_add(1, SeqCst).into(),
