@@ -68,6 +68,7 @@ impl Rules {
 }
 
 /// A chain's committed events, as they were sent.
+#[derive(Clone)]
 pub struct Model {
     rules: Rules,
     committed: Vec<Value>,

@@ -8,6 +8,8 @@ use std::{
 
 use tokio::process::Command;
 
+use crate::library;
+
 const LIBRARY: &str = "clock.so";
 const SHIFT: &str = "clock.shift";
 
@@ -18,12 +20,8 @@ impl MovableClock {
     /// Builds a clock that shows the true time, and keeps its files in `directory`.
     pub fn create(directory: &Path) -> Self {
         fs::create_dir_all(directory).unwrap();
-        fs::write(directory.join("clock.c"), include_str!("clock.c")).unwrap();
         fs::write(directory.join(SHIFT), [0]).unwrap();
-        let mut compiler = std::process::Command::new("cc");
-        compiler.args(["-shared", "-fPIC", "-o", LIBRARY, "clock.c"]).current_dir(directory);
-        let compiled = compiler.output().expect("a movable clock needs a C compiler named cc");
-        assert!(compiled.status.success(), "{}", String::from_utf8_lossy(&compiled.stderr));
+        library::compile(include_str!("clock.c"), &directory.join(LIBRARY));
         Self(directory.into())
     }
 

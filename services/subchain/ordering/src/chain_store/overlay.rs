@@ -332,6 +332,10 @@ impl Overlay {
     }
 
     fn advance(&mut self, event: &Event, step: &Step) {
+        #[cfg(test)]
+        if selvage_testkit::Bug::StaleView.is_planted() {
+            return;
+        }
         let loaded = self.views.get_mut(&step.key).expect("the view was loaded for this event");
         match &step.corrected {
             Some(view) => loaded.view = View::clone(view),

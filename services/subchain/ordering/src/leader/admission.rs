@@ -292,6 +292,12 @@ impl<'a> AdmissionCheck<'a> {
         let pending = self.ledger.pending(id);
         let (pruned, stored) = self.ledger.chain_store.local_records(id)?;
         let earlier: Vec<_> = in_this_batch.into_iter().chain(pending).chain(stored).collect();
+        #[cfg(test)]
+        if selvage_testkit::Bug::DoubledRetry.is_planted()
+            && earlier.iter().all(|it| it.verdict != Verdict::Pending)
+        {
+            return Ok(None);
+        }
         if earlier.is_empty() && pruned.is_none() {
             return Ok(None);
         }

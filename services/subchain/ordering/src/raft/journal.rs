@@ -291,6 +291,12 @@ impl Shared {
                 }
                 Job::Purge(bounds, done) => {
                     self.directory.save(BOUNDS_FILE, BOUNDS, &bounds)?;
+                    #[cfg(test)]
+                    let bounds = if selvage_testkit::Bug::SurvivingValue.is_planted() {
+                        Bounds::default()
+                    } else {
+                        bounds
+                    };
                     self.log.write().discard_before(first_index(&bounds))?;
                     let _ = done.map(|done| done.send(()));
                 }

@@ -93,6 +93,10 @@ impl Replica {
     /// Waits until this replica has applied every write that was acknowledged before the call.
     pub(crate) async fn catch_up(&self, max_wait: Duration) -> Result<(), Unavailable> {
         let Response { index, .. } = self.forward(Work::Barrier(()), max_wait).await?;
+        #[cfg(test)]
+        if selvage_testkit::Bug::StaleRead.is_planted() {
+            return Ok(());
+        }
         let mut progress = self.ledger.progress();
         let applied = timeout(max_wait, progress.wait_for(|progress| progress.index >= index));
         match self.ledger.halt.token.run_until_cancelled(applied).await {

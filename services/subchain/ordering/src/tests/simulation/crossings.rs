@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::history::Violation;
+use super::{calls::timed, report::count, violation::Violation};
 use crate::{
     Admission, Chain, TransactionRequest, TransactionState,
     tests::{cross::offer, rig::ordered},
@@ -26,10 +26,10 @@ impl Crossings {
     pub(super) async fn cross(&self, source: &Chain, id: &str, [here, there]: [&str; 2]) {
         let destination = if source.name() == CHAIN { PARTNER } else { CHAIN }.into();
         self.0.lock().entry(id.into()).or_default();
-        let admission = source
-            .begin_transaction(TransactionRequest { destination, ..offer(id, here, there) })
-            .await;
-        let crossing = source.transaction(id, Duration::from_secs(1)).await.ok().flatten();
+        let request = TransactionRequest { destination, ..offer(id, here, there) };
+        let (_, admission) = timed(source, ("begin", id), source.begin_transaction(request)).await;
+        let wait = source.transaction(id, Duration::from_secs(1));
+        let crossing = timed(source, ("transaction", id), wait).await.1.ok().flatten();
         let mut all = self.0.lock();
         let (acknowledged, ends) = all.entry(id.into()).or_default();
         *acknowledged |= admission == Admission::Accepted;
@@ -37,8 +37,8 @@ impl Crossings {
         ends.extend((here == "bad" || there == "bad").then_some(false));
     }
 
-    /// Waits until neither chain has a transaction left to finish, and checks them all.
-    pub(super) async fn check(&self, both: [&Chain; 2]) -> Result<Vec<String>, Violation> {
+    /// Waits until neither chain has a transaction left to finish.
+    pub(super) async fn settle(&self, both: [&Chain; 2]) {
         let is_busy = async |chain: &Chain| {
             let Ok(replica) = chain.replica() else { return true };
             let behind = replica.catch_up(chain.leader_timeout()).await.is_err();
@@ -47,8 +47,12 @@ impl Crossings {
         while is_busy(both[0]).await || is_busy(both[1]).await {
             sleep(Duration::from_millis(200)).await;
         }
+    }
+
+    /// Checks every transaction, once they have all settled.
+    pub(super) async fn check(&self, both: [&Chain; 2]) -> Result<(), Violation> {
         let blocks = [ordered(both[0]).await.concat(), ordered(both[1]).await.concat()];
-        let (all, mut tally) = (self.0.lock().clone(), Vec::new());
+        let all = self.0.lock().clone();
         for (id, (acknowledged, mut ends)) in all {
             let mut is_known = false;
             for chain in both {
@@ -65,9 +69,9 @@ impl Crossings {
             if !(committed || times == [0, 0]) || ends.contains(&!committed) {
                 return Err(Violation::Split(id));
             }
-            tally.push(format!("crossing {}", if committed { "committed" } else { "left out" }));
+            count(if committed { "crossing committed" } else { "crossing left out" });
         }
-        Ok(tally)
+        Ok(())
     }
 }
 

@@ -3,10 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
-use selvage_testkit::MemoryBucket;
+use rand::seq::IteratorRandom;
+use selvage_event::condition;
+use selvage_testkit::{MemoryBucket, PATIENCE};
 use tokio::time::sleep;
 
-use super::history::Violation;
+use super::{
+    calls::timed,
+    report::{count, fail},
+    violation::Violation,
+};
 use crate::{
     Admission, Chain,
     tests::{
@@ -27,8 +33,6 @@ enum Known {
 #[derive(Default)]
 pub(super) struct Erasures {
     known: Mutex<BTreeMap<String, Known>>,
-    /// The events whose value was shown after its erasure was in a block.
-    leaked: Mutex<Vec<String>>,
 }
 
 impl Erasures {
@@ -37,18 +41,38 @@ impl Erasures {
     pub(super) async fn run(&self, chain: &Chain, id: &str, eraser: Option<Chain>) {
         let note = |known| _ = self.known.lock().insert(id.into(), known);
         note(Known::Nothing);
-        if !matches!(
-            chain.submit(personal(id, id)).await,
-            Admission::Accepted | Admission::Duplicate
-        ) {
+        let submit = || timed(chain, ("submit", id), chain.submit(personal(id, id)));
+        if !matches!(submit().await.1, Admission::Accepted | Admission::Duplicate) {
             return;
         }
         let Some(eraser) = eraser else { return note(Known::Kept) };
-        if try_to_erase(&eraser, id, Duration::from_secs(2)).await.is_some() {
+        let erase = try_to_erase(&eraser, id, Duration::from_secs(2));
+        if timed(&eraser, ("erase", id), erase).await.1.is_some() {
             note(Known::Erased);
-            chain.submit(personal(id, id)).await;
-            let shown = driver(chain, id).await.filter(|value| value.is_string());
-            self.leaked.lock().extend(shown.map(|_| id.to_owned()));
+            submit().await;
+            let (_, shown) = timed(chain, ("read", id), driver(chain, id)).await;
+            if shown.is_some_and(|value| value.is_string()) {
+                fail(Violation::Unerased(format!("{id} is shown")));
+            }
+        }
+    }
+
+    /// Searches for a value that is known to be kept or erased. Only the first kind must be found.
+    pub(super) async fn search(&self, chain: &Chain) {
+        let all = self.known.lock().clone();
+        let known = all.into_iter().filter(|(_, known)| *known != Known::Nothing);
+        let Some((id, known)) = known.choose(&mut rand::rng()) else { return };
+        // This waits until the event is in a block, and the replica has caught up.
+        let Some(_) = timed(chain, ("read", &id), driver(chain, &id)).await.1 else { return };
+        let conditions = condition::parse(&[("details.driver".into(), secret(&id))]).unwrap();
+        let entities = Vec::from_iter(rand::random::<bool>().then(|| "truck".into()));
+        let search = chain.matching_values(conditions, entities, PATIENCE);
+        let Ok(Ok(matches)) = timed(chain, ("search", &id), search).await.1 else { return };
+        count("search for an erasable value");
+        match (known, matches.iter().all(|it| it.is_empty())) {
+            (Known::Kept, true) => fail(Violation::Misread(format!("no search finds {id}"))),
+            (Known::Erased, false) => fail(Violation::Unerased(format!("a search finds {id}"))),
+            _ => {}
         }
     }
 
@@ -57,10 +81,7 @@ impl Erasures {
         &self,
         members: &[(&Node, Chain)],
         bucket: &MemoryBucket,
-    ) -> Result<Vec<String>, Violation> {
-        if let Some(id) = self.leaked.lock().first() {
-            return Err(Violation::Unerased(format!("{id} was shown")));
-        }
+    ) -> Result<(), Violation> {
         while !members[0]
             .1
             .confirmations(None)
@@ -69,7 +90,7 @@ impl Erasures {
         {
             sleep(Duration::from_millis(500)).await;
         }
-        let (all, mut tally) = (self.known.lock().clone(), Vec::new());
+        let all = self.known.lock().clone();
         for (id, known) in all {
             let mut shown = Vec::new();
             for (_, chain) in members {
@@ -91,9 +112,9 @@ impl Erasures {
             if !places.is_empty() || (!is_erased && known == Known::Erased) {
                 return Err(Violation::Unerased(format!("{id}, {known:?}: {value} in {places:?}")));
             }
-            tally.push(format!("value {}", if is_erased { "erased" } else { "kept" }));
+            count(if is_erased { "value erased" } else { "value kept" });
         }
-        Ok(tally)
+        Ok(())
     }
 }
 

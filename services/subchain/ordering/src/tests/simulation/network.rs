@@ -3,6 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
     future::pending,
     sync::Arc,
     time::Duration,
@@ -10,7 +11,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use rand::{RngExt, rngs::Xoshiro256PlusPlus as Rng, seq::IteratorRandom};
+use rand::seq::IteratorRandom;
 use selvage_proto::selvage::v1::{
     cross::{CommitMessage, CommitReply},
     raft::{Request, Response, request::Call},
@@ -18,7 +19,7 @@ use selvage_proto::selvage::v1::{
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::life::Life;
+use super::{life::Life, report::trace};
 use crate::{
     Chain,
     transport::{CrossChainTransport, Transport},
@@ -27,10 +28,14 @@ use crate::{
 /// The longest delay of a message.
 pub(super) const DELAY_MAX: Duration = Duration::from_secs(2);
 
+/// The call with which a replica answers a message.
+type Handler<M, T> = fn(Chain, M) -> BoxFuture<'static, tonic::Result<T>>;
+
+#[derive(Default)]
 pub(super) struct Network(Mutex<State>);
 
+#[derive(Default)]
 struct State {
-    rng: Rng,
     listeners: BTreeMap<String, (Arc<Life>, Chain)>,
     /// The pairs of sender and receiver for which every message is lost.
     severed: BTreeSet<(String, String)>,
@@ -40,11 +45,6 @@ struct State {
 }
 
 impl Network {
-    pub(super) fn new(rng: Rng) -> Arc<Self> {
-        let (listeners, severed) = Default::default();
-        Arc::new(Self(Mutex::new(State { rng, listeners, severed, fault_percent: 0 })))
-    }
-
     /// Returns the transport for the process at `address`.
     pub(super) fn link(self: &Arc<Self>, address: &str, life: &Arc<Life>) -> Arc<Link> {
         Arc::new(Link { network: Arc::clone(self), from: address.into(), life: Arc::clone(life) })
@@ -55,11 +55,11 @@ impl Network {
     }
 
     /// Picks a running replica of the chain `name`. Partitions do not affect clients.
-    pub(super) fn any(&self, name: &str, rng: &mut Rng) -> Option<Chain> {
+    pub(super) fn any(&self, name: &str) -> Option<Chain> {
         let state = self.0.lock();
         let running =
             state.listeners.values().filter(|(life, it)| !life.has_ended() && it.name() == name);
-        running.choose(rng).map(|(_, chain)| chain.clone())
+        running.choose(&mut rand::rng()).map(|(_, chain)| chain.clone())
     }
 
     pub(super) fn sever(&self, from: &str, to: &str) {
@@ -76,39 +76,37 @@ impl Network {
         state.fault_percent = 0;
     }
 
-    /// Drops the replicas. They hold the network too, so this breaks a reference cycle.
-    pub(super) fn close(&self) {
-        self.0.lock().listeners.clear();
-    }
-
     fn draws_fault(&self) -> bool {
-        let State { rng, fault_percent, .. } = &mut *self.0.lock();
-        rng.random_ratio(*fault_percent, 100)
+        rand::random_ratio(self.0.lock().fault_percent, 100)
     }
 
     /// Sleeps for one message's delay. Returns `None` if the message is lost.
-    async fn carry(&self, from: &str, to: &str) -> Option<()> {
+    async fn carry(&self, from: &str, to: &str, message: &impl Debug) -> Option<()> {
         let longest = if self.draws_fault() { DELAY_MAX } else { Duration::from_millis(8) };
-        let delay = self.0.lock().rng.random_range(Duration::ZERO..longest);
+        let delay = rand::random_range(Duration::ZERO..longest);
         sleep(delay).await;
         let severed = self.0.lock().severed.contains(&(from.into(), to.into()));
-        (!severed && !self.draws_fault()).then_some(())
+        let is_lost = severed || self.draws_fault();
+        let verb = if is_lost { "fails to reach" } else { "reaches" };
+        trace("message", || format!("{from} {verb} {to}: {message:?}"));
+        (!is_lost).then_some(())
     }
 
-    async fn exchange<T>(
+    async fn exchange<M: Debug, T: Debug>(
         self: Arc<Self>,
         from: String,
         to: String,
-        ask: impl FnOnce(Chain) -> BoxFuture<'static, tonic::Result<T>>,
+        message: M,
+        handle: Handler<M, T>,
     ) -> Option<tonic::Result<T>> {
-        self.carry(&from, &to).await?;
+        self.carry(&from, &to, &message).await?;
         let listener = self.0.lock().listeners.get(&to).cloned();
         let answer = match listener.filter(|(life, _)| !life.has_ended()) {
-            Some((life, chain)) => Some(ask(chain).await).filter(|_| !life.has_ended()),
+            Some((life, chain)) => Some(handle(chain, message).await).filter(|_| !life.has_ended()),
             // A machine that is up refuses the connection, and one that is down is silent.
-            None => self.0.lock().rng.random::<bool>().then(|| Err(Status::unavailable("refused"))),
+            None => rand::random::<bool>().then(|| Err(Status::unavailable("refused"))),
         };
-        self.carry(&to, &from).await.and(answer)
+        self.carry(&to, &from, &answer).await.and(answer)
     }
 }
 
@@ -119,28 +117,30 @@ pub(super) struct Link {
 }
 
 impl Link {
-    async fn ask<T: Send + 'static>(
+    async fn ask<M: Clone + Debug + Send + Sync + 'static, T: Debug + Send + Sync + 'static>(
         &self,
         address: String,
         max_wait: Duration,
         may_repeat: bool,
-        ask: impl FnOnce(Chain) -> BoxFuture<'static, tonic::Result<T>> + Clone + Send + 'static,
+        message: M,
+        handle: Handler<M, T>,
     ) -> tonic::Result<T> {
         // The call runs in its own task, because a sent message arrives even if its sender gives
         // up.
-        let send = |ask| {
+        let send = |message| {
             tokio::spawn(Arc::clone(&self.network).exchange(
                 self.from.clone(),
                 address.clone(),
-                ask,
+                message,
+                handle,
             ))
         };
         let answer = async move {
             if !self.life.has_ended() {
                 if may_repeat && self.network.draws_fault() {
-                    send(ask.clone());
+                    send(message.clone());
                 }
-                if let Ok(Some(answer)) = send(ask).await {
+                if let Ok(Some(answer)) = send(message).await {
                     return answer;
                 }
             }
@@ -160,8 +160,8 @@ impl Transport for Link {
         // Forwarded requests are never duplicated, because a second copy of a refused submission
         // could be accepted after the refusal.
         let may_repeat = !matches!(request.call, Some(Call::Forward(_)));
-        let ask = |chain: Chain| async move { chain.answer(request).await }.boxed();
-        self.ask(address.into(), max_wait, may_repeat, ask).boxed()
+        let handle = |chain: Chain, request| async move { chain.answer(request).await }.boxed();
+        self.ask(address.into(), max_wait, may_repeat, request, handle).boxed()
     }
 }
 
@@ -171,11 +171,14 @@ impl CrossChainTransport for Link {
     }
 
     fn send(&self, message: CommitMessage) -> BoxFuture<'_, tonic::Result<CommitReply>> {
-        let State { rng, listeners, .. } = &mut *self.network.0.lock();
+        let listeners = &self.network.0.lock().listeners;
         let replicas =
             listeners.iter().filter(|(_, (_, chain))| chain.name() == message.destination);
-        let address = replicas.choose(rng).map(|(address, _)| address.clone()).unwrap_or_default();
-        let ask = |chain: Chain| async move { chain.receive(message).await }.boxed();
-        self.ask(address, DELAY_MAX, true, ask).boxed()
+        let address = replicas
+            .choose(&mut rand::rng())
+            .map(|(address, _)| address.clone())
+            .unwrap_or_default();
+        let handle = |chain: Chain, message| async move { chain.receive(message).await }.boxed();
+        self.ask(address, DELAY_MAX, true, message, handle).boxed()
     }
 }
