@@ -110,13 +110,14 @@ impl Replica {
         self.handshake_response().await
     }
 
-    /// Returns this replica's response to a handshake: its vote, its last entry and its view of the
-    /// membership.
+    /// Returns this replica's response to a handshake: its vote, its last entry, the index of the last
+    /// entry that it knows to be committed, and its view of the membership.
     pub(super) async fn handshake_response(&self) -> tonic::Result<Response> {
         let quarantined = self.quarantine.lock().suspicion.is_some();
         let answer = self.raft.with_raft_state(move |state| Response {
             vote: state.vote_ref().to_wire(),
             last: state.log_ids.last().copied().to_wire(),
+            index: state.local_committed().map_or(0, |id| id.index),
             membership: Some(encode_membership(state.membership_state.effective().membership())),
             quarantined,
             ..Response::default()

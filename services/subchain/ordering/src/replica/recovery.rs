@@ -48,7 +48,10 @@ impl Replica {
     /// Makes one attempt to end the quarantine: surveys the members, updates the lower bound and
     /// tries to catch up with a leader.
     pub(super) async fn try_to_end_quarantine(&self) {
-        let Ok(survey) = self.survey().await else { return };
+        let Ok(mut survey) = self.survey().await else { return };
+        if self.volume.suspicion().is_none() {
+            survey.ignore_unsynced_entries(self.id);
+        }
         let setup = &self.ledger.setup;
         let (found, mut waiting) = (survey.lower_bound(), survey.unanswered.clone());
         waiting.extend(survey.absent().into_values());

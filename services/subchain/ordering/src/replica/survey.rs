@@ -79,6 +79,22 @@ impl Survey {
         self.membership().get_joint_config().iter().all(has_most)
     }
 
+    /// Ignores the learners' last entries, if the replica `id` is the only voter and has every vote
+    /// and every commit that they know of. Call it only if nothing suggests an old volume.
+    ///
+    /// A leader sends entries while it syncs them, so after a power cut a learner can be ahead of it.
+    /// A learner cannot be elected, so the only voter would wait for those entries for ever.
+    pub(super) fn ignore_unsynced_entries(&mut self, id: u64) {
+        let Response { vote, last, .. } = self.answers[&id];
+        let knows_no_more = |it: &Response| {
+            rank(Vote::from_wire(it.vote)) <= rank(Vote::from_wire(vote))
+                && it.index <= last.map_or(0, |last| last.index)
+        };
+        if self.membership().voter_ids().eq([id]) && self.answers.values().all(knows_no_more) {
+            self.answers.values_mut().for_each(|answer| answer.last = last);
+        }
+    }
+
     /// Returns the lower bound, if there are enough responses to know it.
     ///
     /// A majority stored each committed entry, so any majority that has lost nothing includes a
@@ -93,5 +109,37 @@ impl Survey {
             vote: self.answers.values().map(|it| rank(Vote::from_wire(it.vote))).max()?,
             last: self.answers.values().map(|it| Option::<LogId>::from_wire(it.last)).max()?,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_proto::selvage::v1::raft as pb;
+
+    use super::*;
+    use crate::raft::wire::encode_membership;
+
+    /// Returns the index that replica 1 must reach. Its own journal ends at index 5 in term 2, and
+    /// that of replica 2 at index 6.
+    fn bound(voters: &[u64], their_term: u64, their_commit: u64) -> u64 {
+        let nodes = BTreeMap::from([1, 2].map(|id| (id, id.to_string())));
+        let membership = Membership::new(vec![voters.iter().copied().collect()], nodes).unwrap();
+        let answer = |term, last, committed| Response {
+            vote: Some(pb::Vote { term, leader: 1, committed: true }),
+            last: Some(pb::LogId { term, leader: 1, index: last }),
+            index: committed,
+            membership: Some(encode_membership(&membership)),
+            ..Response::default()
+        };
+        let answers = [(1, answer(2, 5, 0)), (2, answer(their_term, 6, their_commit))].into();
+        let mut survey = Survey { answers, abandoned: Vec::new(), unanswered: Vec::new() };
+        survey.ignore_unsynced_entries(1);
+        survey.lower_bound().unwrap().last.unwrap().index
+    }
+
+    #[test]
+    fn only_voter_waits_for_a_learners_entry_only_if_it_must_once_have_synced_it() {
+        assert_eq!(bound(&[1], 2, 5), 5);
+        assert_eq!([bound(&[1], 2, 6), bound(&[1], 3, 5), bound(&[1, 2], 2, 5)], [6; 3]);
     }
 }
