@@ -1,5 +1,7 @@
 //! The test fixture: replicas that can crash, on an in-memory network that can be partitioned.
 
+pub(super) mod sandboxed;
+
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{

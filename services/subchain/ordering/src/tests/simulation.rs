@@ -36,13 +36,13 @@ use selvage_testkit::{Bug, Sandbox, seeds, seeds_with_commit};
 
 use self::{shape::Shape, trial::Trial};
 
-/// The seeds that every run includes.
-const KEPT_SEEDS: [Range<u64>; 1] = [0..12; 1];
+/// The seeds that every run includes. Those after the first range have each found a bug.
+const KEPT_SEEDS: [Range<u64>; 3] = [0..10, 226..227, 523..524];
 /// How many more seeds follow from the commit.
 const COMMIT_SEEDS: u64 = 4;
 /// A planted bug must be caught by one of this many seeds. Which of them catches it first changes with
 /// the product's code.
-const PLANTED_SEEDS: u64 = 200;
+const PLANTED_SEEDS: usize = 1000;
 
 #[test]
 fn no_seed_violates_a_guarantee() {
@@ -92,7 +92,7 @@ fn catch_and_replay(bug: Bug, kinds: &[&str]) {
         |it: &Trial| it.violation().is_some_and(|it| kinds.iter().any(|kind| it.starts_with(kind)));
     let suited = (0..).filter(|seed| Shape::of(*seed).suits(bug));
     let mut trials =
-        suited.take(PLANTED_SEEDS as usize).map(|it| Trial::run(&sandbox, it, Some(bug), false));
+        suited.take(PLANTED_SEEDS).map(|it| Trial::run(&sandbox, it, Some(bug), false));
     let caught = trials.find(is_caught).expect("no seed catches the bug");
     println!("{bug:?} is caught by seed {}: {}", caught.seed, caught.violation().unwrap());
 

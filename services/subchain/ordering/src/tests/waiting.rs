@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{cluster::*, rig::*};
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn block_is_cut_at_once_for_a_waiter_at_any_replica_and_on_time_otherwise() {
     let nodes = three().await;
     for (number, chain) in (2..).zip(nodes.iter().map(Node::chain)) {
@@ -27,7 +27,7 @@ async fn block_is_cut_at_once_for_a_waiter_at_any_replica_and_on_time_otherwise(
     assert_eq!(chain.stats().unsealed, 0);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn blocks_fill_under_load_although_somebody_always_waits() {
     let node = Node::default();
     let chain = node.up().await;

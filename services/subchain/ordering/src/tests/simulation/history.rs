@@ -90,7 +90,7 @@ impl History {
             record.ids.extend(Content::read(envelope, "events").into_events().map(|it| it.id));
             record.envelopes.push(envelope.clone());
         }
-        let ids = Vec::from_iter(envelopes.iter().map(id_of));
+        let ids = Vec::from_iter(envelopes.iter().map(|it| id_of(it)));
         let submit = chain.submit_all(envelopes.iter().cloned().map(Into::into).collect());
         let (span, admissions) = timed(chain, ("submit", ids), submit).await;
         let (mut record, mut accepted, mut is_acknowledged) = (self.0.lock(), Vec::new(), true);

@@ -77,7 +77,8 @@ impl fmt::Display for Trial {
             }
         }
         write!(f, "To replay it: {TRACE}=1 ")?;
-        if env::current_exe().unwrap().ancestors().nth(2).unwrap().ends_with("simulation") {
+        // Cargo chooses other features of the dependencies for one crate than for the workspace.
+        if env::var_os("SELVAGE_MAKE_SIMULATE").is_some() {
             writeln!(f, "make simulate SEEDS={seed}")
         } else {
             writeln!(f, "SELVAGE_SEEDS={seed} cargo test --workspace --lib no_seed -- --nocapture")

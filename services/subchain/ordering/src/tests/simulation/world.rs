@@ -126,6 +126,13 @@ impl World {
             (0..self.machines.len()).for_each(|machine| self.cut_power(machine));
             self.heal().await;
         }
+        // A replica whose clock has jumped waits until a majority agree on some time.
+        let errors = || self.machines[..self.members].iter().map(|it| &it.node.clock_error);
+        if self.members > 1
+            && 2 * errors().filter(|it| it.load(SeqCst) != 0).count() >= self.members
+        {
+            errors().for_each(|error| error.store(0, SeqCst));
+        }
         // After a clock jump, a lone replica stamps nothing until it has seen the jump last a minute.
         self.chains().for_each(|chain| _ = chain.now());
         self.machines.iter().for_each(|it| _ = it.node.clock.fetch_add(60, SeqCst));
