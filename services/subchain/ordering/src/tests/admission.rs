@@ -23,7 +23,7 @@ fn signed(id: &str, nonce: u8, signed_at: u64) -> Bytes {
     })
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn acknowledgement_means_journaled_and_not_yet_ordered() {
     let node = Node::default();
     let chain = node.up().await;
@@ -33,7 +33,7 @@ async fn acknowledgement_means_journaled_and_not_yet_ordered() {
     assert_eq!(chain.find(TxId("another")).await.unwrap(), None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn retry_adds_no_record_and_other_content_conflicts_at_every_stage() {
     let mut node = Node::default();
     node.hooks.rules.push(std::sync::Arc::new(no_bad_ids));
@@ -54,7 +54,7 @@ async fn retry_adds_no_record_and_other_content_conflicts_at_every_stage() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn copies_in_one_request_are_stored_once_and_keep_their_places() {
     let chain = Node::default().up().await;
     let other = wrap(&event("a", "parcel", "other"));
@@ -64,7 +64,7 @@ async fn copies_in_one_request_are_stored_once_and_keep_their_places() {
     assert_eq!(ordered(&chain).await, [["a", "b"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn long_request_keeps_its_order() {
     let chain = Node::default().up().await;
     let ids = ids("event", 2100);
@@ -72,7 +72,7 @@ async fn long_request_keeps_its_order() {
     assert_eq!(ordered(&chain).await.concat(), ids);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn concurrent_submissions_share_syncs() {
     let node = Node::default();
     let chain = node.up().await;
@@ -84,7 +84,7 @@ async fn concurrent_submissions_share_syncs() {
     assert!(syncs < 20, "{syncs} syncs");
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn clock_is_checked_for_new_events_only() {
     let mut node = Node::default();
     let gate = node.gate();
@@ -104,7 +104,7 @@ async fn clock_is_checked_for_new_events_only() {
     assert_eq!(ordered(&chain).await, [["offset-300", "offset300"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn nonce_is_used_up_for_ten_minutes_whatever_the_verdict() {
     for (first, expected) in [("good", at(2, 0)), ("bad", Verdict::Rejected("a bad id".into()))] {
         let mut node = Node::default();
@@ -124,7 +124,7 @@ async fn nonce_is_used_up_for_ten_minutes_whatever_the_verdict() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn envelope_is_limited_in_bytes() {
     let chain = Node::default().up().await;
     let of_content = |bytes| wrap(&event("big", "parcel", &"x".repeat(bytes)));
@@ -136,7 +136,7 @@ async fn envelope_is_limited_in_bytes() {
     assert_eq!((verdict(&chain, "big").await, start.elapsed().as_secs()), (at(2, 0), 0));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn full_queue_refuses_after_the_enqueue_timeout_and_leaves_no_record() {
     let mut node = Node::default();
     let gate = node.gate();
@@ -155,7 +155,7 @@ async fn full_queue_refuses_after_the_enqueue_timeout_and_leaves_no_record() {
     assert_eq!(admission, Accepted);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn shutdown_wakes_waiting_producers_and_closes_the_files() {
     let mut node = Node::default();
     let gate = node.gate();
@@ -174,7 +174,7 @@ async fn shutdown_wakes_waiting_producers_and_closes_the_files() {
     assert_eq!(ordered(&node.up().await).await, [["first"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn setting_out_of_range_fails_the_start_by_name() {
     type Set = fn(&mut Ordering, u64);
     let settings: [(&str, Set, [u64; 4]); 5] = [

@@ -29,7 +29,7 @@ impl Finalizer for Closing {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
     let mut node = Node::default();
     (node.config.batching.block_size, node.config.batching.batch_timeout) =
@@ -51,7 +51,7 @@ async fn block_is_cut_when_full_or_overdue_or_flushed_and_never_empty() {
     assert_eq!(ordered(&chain).await, [&["a", "b"][..], &["c"], &["d"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn verdicts_on_many_ids_are_those_on_each_in_whatever_order_they_are_asked() {
     let mut node = Node::default();
     node.config.batching.block_size = 3;
@@ -70,7 +70,7 @@ async fn verdicts_on_many_ids_are_those_on_each_in_whatever_order_they_are_asked
     assert_eq!(waited.unwrap(), [Some(at(3, 2).into()), Some(at(4, 0).into())]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn block_larger_than_a_step_of_certifying_is_still_filled() {
     let mut node = Node::default();
     node.config.batching.block_size = 2500;
@@ -79,7 +79,7 @@ async fn block_larger_than_a_step_of_certifying_is_still_filled() {
     assert_eq!(ordered(&chain).await.iter().map(Vec::len).collect::<Vec<_>>(), [2500, 1]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn blocks_are_linked_stamped_and_signed_with_the_finalizers_entries() {
     let mut node = Node::default();
     node.config.batching.block_size = 2;
@@ -112,7 +112,7 @@ async fn blocks_are_linked_stamped_and_signed_with_the_finalizers_entries() {
     assert_eq!(chain.stats().entries, 7);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rejection_is_prompt_final_and_outlives_its_rule() {
     let mut node = Node::default();
     let long_winded =
@@ -132,7 +132,7 @@ async fn rejection_is_prompt_final_and_outlives_its_rule() {
     assert_eq!(ordered(&chain).await, [["a", "b"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn trace_pages_through_one_entitys_ordered_events() {
     let mut node = Node::default();
     node.keep_little_journal();
@@ -154,7 +154,7 @@ async fn trace_pages_through_one_entitys_ordered_events() {
     assert_eq!(chain.trace("nobody", None, 8).await.unwrap(), []);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn trace_context_stays_with_its_entry_and_out_of_the_block() {
     // Spans have no trace context unless a subscriber is installed.
     selvage_telemetry::logging::init(&selvage_config::Logging {
@@ -183,7 +183,7 @@ fn observed(histogram: &Histogram) -> [f64; 2] {
     ["it_count ", "it_sum "].map(value)
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn metrics_count_stored_events_only_each_from_its_own_receipt() {
     let mut node = Node::default();
     node.config.batching.block_size = 2;

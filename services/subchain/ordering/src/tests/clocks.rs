@@ -25,7 +25,7 @@ async fn pass(nodes: &[Node], seconds: u64) {
     sleep(Duration::from_secs(2)).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn brief_jump_stamps_nothing_even_if_every_machine_makes_it() {
     for (count, jump) in [(1, YEAR), (1, -YEAR), (3, YEAR)] {
         let nodes = nodes(count, false);
@@ -42,7 +42,7 @@ async fn brief_jump_stamps_nothing_even_if_every_machine_makes_it() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lone_replica_stamps_neither_event_nor_block_with_the_time_from_before_a_step() {
     let nodes = nodes(1, false);
     let chain = nodes[0].up().await;
@@ -58,7 +58,7 @@ async fn lone_replica_stamps_neither_event_nor_block_with_the_time_from_before_a
     assert_eq!(first.time_micros, (EPOCH + 90) * 1_000_000);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_whose_clock_jumps_carries_on_if_one_other_replica_confirms_the_old_time() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -68,7 +68,7 @@ async fn leader_whose_clock_jumps_carries_on_if_one_other_replica_confirms_the_o
     assert_eq!(times(&nodes[0].chain(), "a").await, [1; 2]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_whose_clock_stays_wrong_uses_the_time_of_the_others() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -81,7 +81,7 @@ async fn leader_whose_clock_stays_wrong_uses_the_time_of_the_others() {
     assert_eq!(times(&nodes[0].chain(), "b").await, [7200; 2]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn replica_that_starts_with_a_wrong_clock_takes_no_event_that_it_has_stamped_so() {
     let mut nodes = three().await;
     nodes[0].crash();
@@ -92,7 +92,7 @@ async fn replica_that_starts_with_a_wrong_clock_takes_no_event_that_it_has_stamp
     assert_eq!(times(&chain, "a").await, [0; 2]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn time_is_set_back_on_record_after_a_jump_that_lasted() {
     for count in [1, 3] {
         let nodes = nodes(count, false);
@@ -108,7 +108,7 @@ async fn time_is_set_back_on_record_after_a_jump_that_lasted() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn time_is_not_set_back_by_a_little_or_to_a_clock_that_was_never_set() {
     for error in [-300, -(EPOCH as i64)] {
         let mut node = Node::default();
@@ -118,7 +118,7 @@ async fn time_is_not_set_back_by_a_little_or_to_a_clock_that_was_never_set() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn brief_jump_to_a_time_that_was_corrected_earlier_stamps_nothing() {
     for (count, error) in [(1, YEAR), (1, -YEAR), (3, YEAR)] {
         let nodes = nodes(count, false);

@@ -69,7 +69,7 @@ pub(super) async fn resize(nodes: &[Node]) {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn any_replica_takes_writes_and_every_replica_reads_them_at_once() {
     let nodes = three().await;
     let ids = ids("event", 9);
@@ -80,7 +80,7 @@ async fn any_replica_takes_writes_and_every_replica_reads_them_at_once() {
     assert_eq!(agreed(&nodes).await, ids);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn new_leader_seals_what_the_dead_one_accepted_and_writes_resume_within_three_seconds() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -93,7 +93,7 @@ async fn new_leader_seals_what_the_dead_one_accepted_and_writes_resume_within_th
     assert_eq!(agreed(&nodes).await, ["before", "after"]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_that_shuts_down_hands_over_without_an_election_timeout() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -103,7 +103,7 @@ async fn leader_that_shuts_down_hands_over_without_an_election_timeout() {
     assert!(start.elapsed() < Duration::from_millis(500), "{:?}", start.elapsed());
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_that_is_cut_off_acknowledges_nothing_and_leaves_service() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -117,7 +117,7 @@ async fn leader_that_is_cut_off_acknowledges_nothing_and_leaves_service() {
     assert_eq!(agreed(&nodes).await, ["kept"]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_that_reaches_one_follower_of_four_is_replaced() {
     let mut nodes = nodes(5, false);
     up(&nodes).await;
@@ -144,7 +144,7 @@ async fn leader_is_elected_on_disks_too_slow_for_the_election_timeout() {
     retry_until_acknowledged(&chains[0], "a").await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lockdown_reaches_every_replica_and_outlasts_the_leader() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -159,7 +159,7 @@ async fn lockdown_reaches_every_replica_and_outlasts_the_leader() {
     accept(&nodes[2].chain(), &["a"]).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn emptied_first_replica_founds_nothing_and_catches_up_in_its_predecessors_place() {
     let mut nodes = three().await;
     let (ids, old) = (ids("event", 60), nodes[0].chain().status());
@@ -185,7 +185,7 @@ async fn emptied_first_replica_founds_nothing_and_catches_up_in_its_predecessors
     assert_eq!(retry_until_acknowledged(&chain, &ids[0]).await, Duplicate);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn chain_goes_from_one_to_three_to_five_to_three_and_back_under_load() {
     let mut nodes = nodes(5, true);
     let chains = join_all(nodes.iter().map(|node| async { node.start().await.unwrap() })).await;
@@ -226,7 +226,7 @@ async fn chain_goes_from_one_to_three_to_five_to_three_and_back_under_load() {
     accept(&nodes[0].up().await, &["alone"]).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn replica_of_another_founding_is_never_mixed_in() {
     let nodes = nodes(2, true);
     for node in &nodes {
@@ -240,7 +240,7 @@ async fn replica_of_another_founding_is_never_mixed_in() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn no_acknowledged_event_is_lost_or_doubled_by_random_faults() {
     for (seed, count) in [(1, 1), (2, 1), (3, 3), (4, 3)] {
         let (mut random, mut nodes) = (StdRng::seed_from_u64(seed), nodes(count, false));

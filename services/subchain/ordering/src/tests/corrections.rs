@@ -21,7 +21,7 @@ use crate::{
     hooks::Rejected,
 };
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn correction_needs_the_originals_organisation_and_the_right_to_write_its_type() {
     let (mut node, chain) = alone("true").await;
     let by = |organisation, id, corrects: Option<&str>| {
@@ -103,7 +103,7 @@ fn void(id: &str, original: &str) -> Submission {
     about(id, "P", "received", json!({"corrects": original, "void": true}))
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn correction_needs_the_right_to_write_the_originals_id_and_inputs() {
     let (_node, chain) = alone("true").await;
     deliver(&chain, vec![about("erp-1", "P", "made", json!({"inputs": ["P-0", "LOT"]}))]).await;
@@ -134,7 +134,7 @@ async fn unable_to_seal(expression: &str) -> (Node, Arc<Gate>, Arc<HangsOnCorrec
     (node, gate, hook)
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn verdict_on_a_correction_outlasts_a_failed_seal_and_a_lockdown() {
     let (node, gate, hook) = unable_to_seal(SHIP_ONCE).await;
     let chain = node.chain();
@@ -148,7 +148,7 @@ async fn verdict_on_a_correction_outlasts_a_failed_seal_and_a_lockdown() {
     assert_eq!(hook.1.load(SeqCst), 1);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn next_leader_finds_the_verdicts_on_corrections_in_the_journal() {
     let (mut node, gate, hook) = unable_to_seal("true").await;
     deliver(&node.chain(), vec![void("void", "p"), void("twice", "p")]).await;
@@ -160,7 +160,7 @@ async fn next_leader_finds_the_verdicts_on_corrections_in_the_journal() {
     assert_eq!(hook.1.load(SeqCst), 1);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn views_that_only_a_correction_needs_are_built_in_the_background() {
     let mut node = Node::default();
     let chain = node.up().await;
@@ -182,7 +182,7 @@ async fn views_that_only_a_correction_needs_are_built_in_the_background() {
     assert_eq!(chain.corrected_by(ids).await.unwrap(), [Some("fix".into())]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn history_is_read_once_stops_with_its_caller_and_is_not_read_for_a_wrong_id() {
     let (_node, chain) = alone("true").await;
     deliver(&chain, ids("p", 20).iter().map(|id| plain(id, "P", "moved")).collect()).await;

@@ -67,7 +67,7 @@ pub(super) fn offer(id: &str, here: &str, there: &str) -> TransactionRequest {
     TransactionRequest { event, destination: "b".into(), destination_event: request(there) }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn transaction_and_atomic_group_never_share_an_id() {
     let (network, a, b) = pair().await;
     assert_eq!(a.chain().submit(group(&["here", "1"])).await, Accepted);
@@ -130,7 +130,7 @@ fn rolled_back(reason: &str) -> TransactionState {
     TransactionState::RolledBack(reason.into())
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn each_chain_orders_its_event_once_however_often_it_is_asked() {
     let (_, a, b) = pair().await;
     let (a, b) = (a.chain(), b.chain());
@@ -146,7 +146,7 @@ async fn each_chain_orders_its_event_once_however_often_it_is_asked() {
     assert_eq!(event["cross_chain"], json!({"source": "a", "destination": "b"}));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn refusal_by_either_chain_leaves_the_event_on_neither() {
     let (_, a, b) = pair().await;
     let (a, b) = (a.chain(), b.chain());
@@ -202,17 +202,17 @@ async fn kill_at_every_boundary(replicas: usize) {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn power_cut_on_either_side_at_every_phase_leaves_both_events_or_neither() {
     kill_at_every_boundary(1).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn new_leader_on_either_side_finishes_from_every_phase() {
     kill_at_every_boundary(3).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn commit_stays_in_doubt_past_any_timeout_and_no_later_rule_or_event_can_undo_it() {
     let (network, mut a, mut b) = pair().await;
     let stopped = stop_after(&network, 2);
@@ -231,7 +231,7 @@ async fn commit_stays_in_doubt_past_any_timeout_and_no_later_rule_or_event_can_u
     assert_eq!(settled(&a, &b, "t").await, TransactionState::Committed);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn commit_that_the_destination_has_no_record_of_is_never_rolled_back() {
     let (network, a, mut b) = pair().await;
     let stopped = stop_after(&network, 2);
@@ -245,7 +245,7 @@ async fn commit_that_the_destination_has_no_record_of_is_never_rolled_back() {
     assert_eq!(tx_state(&a.chain(), "t").await, Some(TransactionState::InDoubt));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
     // Either the prepare request or its answer is lost.
     for passes in [0, 1] {
@@ -270,7 +270,7 @@ async fn silence_rolls_back_and_leaves_a_tombstone_that_no_late_letter_moves() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn first_decision_wins_and_only_the_source_can_give_one() {
     let (network, a, b) = pair().await;
     let stopped = stop_after(&network, 1);
@@ -290,7 +290,7 @@ async fn first_decision_wins_and_only_the_source_can_give_one() {
     assert_eq!(ordered(&b).await.len(), usize::from(state == ParticipantState::Committed));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lockdown_takes_no_new_transaction_and_delays_the_block_of_a_prepared_one() {
     let (network, a, b) = pair().await;
     let (a, b, stopped) = (a.chain(), b.chain(), stop_after(&network, 2));
@@ -308,7 +308,7 @@ async fn lockdown_takes_no_new_transaction_and_delays_the_block_of_a_prepared_on
     assert_eq!(settled(&a, &b, "during").await, refused);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn unfinished_transactions_are_limited_in_bytes_and_keep_no_other_event_out() {
     let (network, mut a, _b) = pair().await;
     a.config.journal = Default::default();
@@ -325,7 +325,7 @@ async fn unfinished_transactions_are_limited_in_bytes_and_keep_no_other_event_ou
     accept(&a, &["plain"]).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn administrator_settles_on_record_what_a_dead_peer_leaves_unfinished() {
     let by_hand = rolled_back("an administrator rolled it back");
     // After two messages the source has decided to commit. After only one, it times out and rolls

@@ -119,7 +119,7 @@ fn cases(nodes: &[Node]) -> Vec<(PathBuf, Harm, f64)> {
     cases
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn one_replica_of_three_ends_equal_whichever_file_is_harmed() {
     let (mut nodes, expected) = with_history(3, false).await;
     let disks: Vec<_> = nodes.iter().map(|node| node.disk.snapshot()).collect();
@@ -138,7 +138,7 @@ async fn one_replica_of_three_ends_equal_whichever_file_is_harmed() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn only_replica_ends_equal_or_names_the_file_and_the_remedy() {
     let (mut nodes, expected) = with_history(1, false).await;
     let (cases, disk, node) = (cases(&nodes), nodes[0].disk.snapshot(), &mut nodes[0]);
@@ -162,7 +162,7 @@ async fn only_replica_ends_equal_or_names_the_file_and_the_remedy() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_mends_an_old_block_that_a_follower_needs() {
     let (mut nodes, expected) = with_history(3, false).await;
     up(&nodes).await;
@@ -177,7 +177,7 @@ async fn leader_mends_an_old_block_that_a_follower_needs() {
     assert_eq!((nodes[0].metrics.repairs.get(), nodes[0].chain().status().leader_id), (2, leader));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn check_mends_what_nobody_reads_even_if_every_replica_has_other_damage() {
     let (nodes, _) = with_history(3, false).await;
     let chains = up(&nodes).await;
@@ -193,7 +193,7 @@ async fn check_mends_what_nobody_reads_even_if_every_replica_has_other_damage() 
     assert_eq!(agreed(&nodes).await.len(), 8);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn scrub_repairs_the_index_and_the_journal_of_a_running_replica_that_has_no_peers() {
     let (mut nodes, expected) = with_history(1, false).await;
     let (disk, node) = (nodes[0].disk.snapshot(), &mut nodes[0]);
@@ -229,7 +229,7 @@ async fn scrub_repairs_the_index_and_the_journal_of_a_running_replica_that_has_n
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn missing_segment_is_named_by_its_blocks_until_it_is_put_back() {
     let (nodes, expected) = with_history(1, false).await;
     let (disk, path) = (&nodes[0].disk, segment(&nodes[0], "blocks", 1));
@@ -248,7 +248,7 @@ async fn missing_segment_is_named_by_its_blocks_until_it_is_put_back() {
     becomes_whole(&nodes[0].up().await, &expected).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_replica_touches_nothing_until_the_others_have_a_majority_without_it() {
     for managed in [false, true] {
         let (mut nodes, expected) = with_history(3, managed).await;
@@ -271,7 +271,7 @@ async fn damaged_replica_touches_nothing_until_the_others_have_a_majority_withou
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_replica_does_not_join_a_chain_that_was_founded_anew() {
     let (old, _) = with_history(3, false).await;
     let mut nodes = three().await;
@@ -283,7 +283,7 @@ async fn damaged_replica_does_not_join_a_chain_that_was_founded_anew() {
     assert!(chain.is_damaged() && !has_set_aside(&nodes[0]));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rejoining_survives_a_power_cut_at_any_step_and_never_keeps_the_old_id() {
     let (mut nodes, expected) = with_history(3, false).await;
     let old = crate::founding::stored(&nodes[0].setup().directory).unwrap().unwrap().id;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{cluster::*, cross::offer, entity_rig::*, rig::*};
 use crate::{Admission::*, Chain, Draft, Finalizer, TransactionState};
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn of_clients_that_race_to_ship_one_entity_exactly_one_succeeds() {
     for expression in [SHIP_ONCE, SLOWLY_SHIP_ONCE] {
         let mut nodes = nodes(3, false);
@@ -28,7 +28,7 @@ async fn of_clients_that_race_to_ship_one_entity_exactly_one_succeeds() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn views_are_kept_only_for_rules_that_name_the_entity_and_are_built_when_one_does() {
     let (mut node, chain) = alone("event.event_type != 'bad'").await;
     let correction = about("fix", "Q", "moved", json!({"corrects": "q"}));
@@ -44,7 +44,7 @@ async fn views_are_kept_only_for_rules_that_name_the_entity_and_are_built_when_o
     assert_eq!(rejection(&chain, "ship-q").await, Some("no".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_views_are_built_again_and_give_no_wrong_verdict() {
     let (mut node, chain) = alone(SHIP_ONCE).await;
     let entities = ids("P", 20);
@@ -71,7 +71,7 @@ async fn damaged_views_are_built_again_and_give_no_wrong_verdict() {
     assert_eq!(ordered(&chain).await.concat().len(), 1 + 2 * entities.len());
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn unfinished_cross_chain_event_is_judged_in_order_and_reserves_only_its_entity() {
     let network = Arc::default();
     let mut nodes = ["a", "b"].map(|name| {
@@ -136,7 +136,7 @@ impl Finalizer for ReceivesAndShips {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn later_blocks_are_judged_with_what_a_finalizer_has_added() {
     for expression in [SHIP_ONCE, SLOWLY_SHIP_ONCE] {
         let mut node = Node::default();

@@ -54,7 +54,7 @@ fn id(event: &Value) -> String {
     event["event_id"].as_str().unwrap().into()
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leader() {
     for seed in seeds(0..6) {
         let rules = RULES[seed as usize % RULES.len()];
@@ -114,7 +114,7 @@ async fn verdicts_and_views_equal_the_models_across_crashes_and_changes_of_leade
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn whatever_concurrent_clients_get_into_blocks_passes_the_model_in_that_order() {
     for seed in seeds(0..6) {
         let rules = RULES[seed as usize % RULES.len()];

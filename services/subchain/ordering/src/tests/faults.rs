@@ -70,12 +70,12 @@ impl StoreBuilder<Types, Journal, Machine> for Stores {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn journal_passes_openrafts_storage_suite() {
     Suite::test_all(Stores).await.unwrap();
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn no_answer_precedes_the_sync_not_even_to_a_copy() {
     let mut node = Node::default();
     let chain = node.up().await;
@@ -99,7 +99,7 @@ async fn no_answer_precedes_the_sync_not_even_to_a_copy() {
     assert_eq!(ordered(&node.up().await).await, [["synced"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn recovered_events_are_in_blocks_before_the_chain_is_active() {
     let mut node = Node::default();
     let gate = node.gate();
@@ -116,7 +116,7 @@ async fn recovered_events_are_in_blocks_before_the_chain_is_active() {
     assert_eq!(ordered(&node.up().await).await, [["a", "b"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn torn_or_zeroed_tail_is_dropped_and_the_chain_starts() {
     for (lost, zeroed) in [1, 30, 60].into_iter().flat_map(|lost| [(lost, false), (lost, true)]) {
         let mut node = Node::default();
@@ -136,7 +136,7 @@ async fn torn_or_zeroed_tail_is_dropped_and_the_chain_starts() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_frame_or_length_keeps_the_chain_in_maintenance_and_names_the_offset() {
     // The two offsets are in the first frame's length and in its body.
     for byte in [17, 42] {
@@ -149,7 +149,7 @@ async fn damaged_frame_or_length_keeps_the_chain_in_maintenance_and_names_the_of
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn whole_frame_that_cannot_be_understood_is_never_skipped() {
     for (garbage, expected) in [(true, "does not decode"), (false, "use a newer release")] {
         let mut node = Node::default();
@@ -166,7 +166,7 @@ async fn whole_frame_that_cannot_be_understood_is_never_skipped() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_or_missing_blocks_stop_the_start() {
     const BLOCKS: &str = "/chain/blocks/00000000000000000000.log";
     for (flip, expected) in
@@ -183,7 +183,7 @@ async fn damaged_or_missing_blocks_stop_the_start() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn event_in_a_new_segment_survives_the_loss_of_unsynced_names() {
     let mut node = Node::default();
     node.config.journal.snapshot_bytes = 1;
@@ -198,7 +198,7 @@ async fn event_in_a_new_segment_survives_the_loss_of_unsynced_names() {
     assert_eq!(ordered(&node.restart().await).await.concat(), ids);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn failed_sync_stops_writes_until_recovery_and_the_retried_event_appears_once() {
     let mut node = Node::default();
     let chain = node.up().await;
@@ -211,7 +211,7 @@ async fn failed_sync_stops_writes_until_recovery_and_the_retried_event_appears_o
     assert_eq!(ordered(&node.restart().await).await, [["doubtful"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn event_whose_append_failed_is_not_taken_for_seen() {
     let node = Node::default();
     let chain = node.up().await;
@@ -227,7 +227,7 @@ async fn event_whose_append_failed_is_not_taken_for_seen() {
     assert_eq!(ordered(&chain).await, [["a"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn full_disk_refuses_writes_and_loses_nothing_wherever_it_strikes() {
     for free in (0..12_000).step_by(797) {
         let mut node = Node::default();
@@ -251,7 +251,7 @@ async fn full_disk_refuses_writes_and_loses_nothing_wherever_it_strikes() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn start_on_a_full_disk_says_so_and_goes_on_once_there_is_room() {
     let (mut node, _, ids) = with_history(5).await;
     for free in (0..120).step_by(12) {
@@ -268,7 +268,7 @@ async fn start_on_a_full_disk_says_so_and_goes_on_once_there_is_room() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn journal_of_large_events_stays_within_its_bound_and_blocks_are_synced_as_they_come() {
     const MIB: usize = 1 << 20;
     for (snapshot_bytes, events) in [(MIB, 40), (32 * MIB, 60)] {
@@ -287,7 +287,7 @@ async fn journal_of_large_events_stays_within_its_bound_and_blocks_are_synced_as
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn index_is_rebuilt_when_deleted_or_damaged() {
     for harm in ["delete", "zero", "flip a page"] {
         let (mut node, _, ids) = with_history(30).await;
@@ -308,7 +308,7 @@ async fn index_is_rebuilt_when_deleted_or_damaged() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn answers_stay_the_same_after_the_journal_is_dropped_and_a_restart() {
     let (mut node, _, ids) = with_history(100).await;
     assert_eq!(node.journaled("event-0"), 0);
@@ -322,7 +322,7 @@ async fn answers_stay_the_same_after_the_journal_is_dropped_and_a_restart() {
     assert_eq!(verdict(&chain, "bad").await, Verdict::Rejected("a bad id".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lost_journal_founds_no_fork_on_top_of_old_blocks() {
     let (mut node, ..) = with_history(20).await;
     node.crash();
@@ -330,7 +330,7 @@ async fn lost_journal_founds_no_fork_on_top_of_old_blocks() {
     assert!(refusal(&node, "/chain/rejections/none").await.contains("waits for"));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn journal_that_has_lost_a_file_acknowledges_nothing_that_it_cannot_order() {
     for lost in ["snapshot", "bounds", ".log"] {
         let (mut node, chain, mut ids) = with_history(20).await;
@@ -356,7 +356,7 @@ async fn journal_that_has_lost_a_file_acknowledges_nothing_that_it_cannot_order(
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn loss_of_a_segment_that_held_only_unsealed_events_is_noticed() {
     let mut node = Node::default();
     node.gate();
@@ -369,7 +369,7 @@ async fn loss_of_a_segment_that_held_only_unsealed_events_is_noticed() {
     assert!(reason.contains(&format!("{} is missing", newest.display())), "{reason}");
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lost_vote_or_snapshot_keeps_the_chain_in_maintenance_and_is_named() {
     for lost in ["/chain/journal/bounds", "/chain/journal/snapshot"] {
         let (mut node, ..) = with_history(20).await;
@@ -380,7 +380,7 @@ async fn lost_vote_or_snapshot_keeps_the_chain_in_maintenance_and_is_named() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rejected_id_does_not_become_free_when_its_segment_is_lost() {
     let (mut node, ..) = with_history(20).await;
     node.crash();
@@ -393,7 +393,7 @@ async fn rejected_id_does_not_become_free_when_its_segment_is_lost() {
     assert!(refusal(&node, "/chain/rejections").await.contains("records 0 to 0 are missing"));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn start_fails_for_a_second_owner_or_another_identity() {
     let mut node = Node::default();
     let chain = node.up().await;
@@ -407,7 +407,7 @@ async fn start_fails_for_a_second_owner_or_another_identity() {
     node.restart().await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn shutdown_does_not_wait_for_a_disk_that_hangs() {
     let node = Node::default();
     let chain = node.up().await;

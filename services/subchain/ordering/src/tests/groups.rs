@@ -18,7 +18,7 @@ async fn submit_all(chain: &Chain, envelopes: &[Bytes]) -> Vec<Admission> {
     chain.submit_all(envelopes.iter().cloned().map(Into::into).collect()).await
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn each_id_is_taken_in_the_batch_in_the_backlog_and_in_a_block() {
     let mut node = Node::default();
     let gate = node.gate();
@@ -50,7 +50,7 @@ async fn each_id_is_taken_in_the_batch_in_the_backlog_and_in_a_block() {
     assert_eq!(chain.stats().entries, 2 + 3);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn nonce_and_timestamp_of_every_event_are_checked() {
     let mut node = Node::default();
     node.hooks.rules.push(Arc::new(no_bad_ids));
@@ -70,7 +70,7 @@ async fn nonce_and_timestamp_of_every_event_are_checked() {
     assert_eq!(node.chain().submit(stale).await, Stale);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rule_sees_each_event_as_if_it_had_been_sent_alone() {
     let (mut node, seen) = (Node::default(), Arc::new(Mutex::new(Vec::new())));
     let record = Arc::clone(&seen);
@@ -94,7 +94,7 @@ async fn rule_sees_each_event_as_if_it_had_been_sent_alone() {
     assert_eq!([node.metrics.certified.get(), node.metrics.rejected.get()], [2, 2]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rejected_group_keeps_no_text_and_holds_its_ids_for_its_own_party_only() {
     const SECRET: &str = "born 1971-03-09";
     let mut node = Node::default();

@@ -21,7 +21,7 @@ async fn with_large(entities: &[String]) -> (Node, Chain) {
     (node, chain)
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn small_events_of_a_large_entity_share_one_view_and_fill_a_block() {
     let (_node, chain) = with_large(&["P".into()]).await;
     let moves = ids("move", 50);
@@ -29,7 +29,7 @@ async fn small_events_of_a_large_entity_share_one_view_and_fill_a_block() {
     assert_eq!(ordered(&chain).await.last(), Some(&moves));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn group_over_the_limit_of_views_is_rejected_and_a_dry_run_over_it_stays_right() {
     let entities = ids("P", 17);
     let (_node, chain) = with_large(&entities).await;
@@ -50,7 +50,7 @@ async fn group_over_the_limit_of_views_is_rejected_and_a_dry_run_over_it_stays_r
     assert_eq!(rejection(&chain, "within-P-0").await, None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn pinned_views_are_found_without_a_history_after_later_blocks_have_changed_them() {
     let (_node, chain) = alone(SHIP_ONCE).await;
     deliver(&chain, vec![plain("p", "P", "received")]).await;

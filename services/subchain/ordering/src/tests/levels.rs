@@ -33,7 +33,7 @@ async fn upgrade(node: &mut Node) {
     node.restart().await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_rejections() {
     let mut nodes = of_level_1(3).await;
     for node in &mut nodes {
@@ -72,7 +72,7 @@ async fn level_rises_once_every_member_knows_it_and_takes_the_text_out_of_reject
     assert!(matches!(journal(&nodes[0], 1), Err(storage::Error::Newer { found: 2, .. })));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn replica_that_does_not_know_the_level_is_not_let_in() {
     let mut nodes = of_level_1(2).await;
     upgrade(&mut nodes[0]).await;
@@ -82,7 +82,7 @@ async fn replica_that_does_not_know_the_level_is_not_let_in() {
     eventually("the level", async || nodes[1].chain().require_format_level(2).await.ok()).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn volume_of_a_later_level_is_refused_and_left_as_it_is() {
     let mut node = Node::default();
     accept(&node.up().await, &["a"]).await;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::rig::*;
 use crate::{Admission::*, Chain, Phase, Verdict, Viewer};
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lockdown_holds_events_and_blocks_until_resume_even_across_a_restart() {
     let mut node = Node::default();
     let mut chain = node.up().await;
@@ -54,7 +54,7 @@ fn act(kind: &str, administrator: &str, declared: bool) -> Value {
     json!([kind, {"administrator": administrator, "declared": declared}])
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lockdown_is_sealed_under_its_authors_name_at_once_although_the_finalizer_fails() {
     let mut node = Node::default();
     node.gate();
@@ -70,7 +70,7 @@ async fn lockdown_is_sealed_under_its_authors_name_at_once_although_the_finalize
     assert_eq!(chain.stats().unsealed, 1);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn acts_on_a_chain_that_cannot_seal_are_recorded_in_order_once_it_can() {
     let mut node = Node::default();
     let chain = node.up().await;
@@ -95,7 +95,7 @@ async fn acts_on_a_chain_that_cannot_seal_are_recorded_in_order_once_it_can() {
     assert_eq!(acts(&chain).await, expected);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn resume_does_not_lift_a_declared_lockdown() {
     let chain = Node::default().up().await;
     let declare =
@@ -106,7 +106,7 @@ async fn resume_does_not_lift_a_declared_lockdown() {
     assert_eq!(chain.phase(), Phase::Active);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn entries_decided_on_an_older_state_or_before_a_lockdown_do_nothing() {
     let mut node = Node::default();
     node.gate();

@@ -49,7 +49,7 @@ async fn with_loss_detection() -> (Node, Chain) {
     (node, chain)
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn equal_event_of_another_party_is_no_retry_and_is_hidden_from_it() {
     let (_node, chain) = with_loss_detection().await;
     let both = [sent_by("erp@acme", "id", "a"), sent_by("erp@zenith", "id", "a")];
@@ -65,7 +65,7 @@ async fn equal_event_of_another_party_is_no_retry_and_is_hidden_from_it() {
     assert_eq!(told(&chain, "erp@zenith", false, "id").await, Some(at(2, 1)));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rejected_event_holds_its_id_for_its_own_party_only() {
     let (mut node, chain) = with_loss_detection().await;
     let rejected = Some(Verdict::Rejected("no personal data".into()));
@@ -84,7 +84,7 @@ async fn rejected_event_holds_its_id_for_its_own_party_only() {
     assert_eq!(told(&chain, "auditor", false, "id").await, Some(at(2, 1)));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn text_of_a_rejected_event_soon_leaves_every_replica_of_a_quiet_chain() {
     let mut nodes = nodes(3, false);
     for node in &mut nodes {
@@ -102,7 +102,7 @@ async fn text_of_a_rejected_event_soon_leaves_every_replica_of_a_quiet_chain() {
     assert_eq!(nodes[2].chain().submit(sent_by("erp", "id", SECRET)).await, Duplicate);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn trial_gives_the_answers_and_verdicts_of_a_submission_and_records_nothing() {
     let (node, chain) = with_loss_detection().await;
     chain.submit(sent_by("erp", "old", "a")).await;

@@ -36,7 +36,7 @@ impl Admin {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn events_endorsed_with_any_older_key_commit_and_configs_survive_snapshots() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     for (turn, role) in KeyRole::ALL.repeat(2).into_iter().enumerate() {
@@ -62,7 +62,7 @@ async fn events_endorsed_with_any_older_key_commit_and_configs_survive_snapshots
     assert_eq!(first_invalid(&blocks(&emptied).await), None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn change_waits_for_every_running_replica_to_hold_its_key_and_for_a_resumption() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     let (chain, entry) = (nodes[0].chain(), admin.prepare(&mut nodes[..2], KeyRole::Orderer));
@@ -81,7 +81,7 @@ async fn change_waits_for_every_running_replica_to_hold_its_key_and_for_a_resump
     assert!(matches!(chain.reconfigure(rival, "").await, Err(ReconfigureError::Outdated(_))));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn change_that_another_admin_signed_is_refused() {
     let chain = Node::default().up().await;
     let thief = ChainIdentity::generate("test", "localhost:7050", &[]).unwrap();
@@ -94,7 +94,7 @@ async fn change_that_another_admin_signed_is_refused() {
     assert_eq!(chain.stats().height, 2);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_that_missed_a_rotation_says_so_and_hands_over() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     leader_first(&mut nodes);
@@ -118,7 +118,7 @@ async fn leader_that_missed_a_rotation_says_so_and_hands_over() {
     assert_eq!(late.status().reason, "");
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn retired_cluster_key_is_refused_even_by_replicas_that_still_hold_it() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     leader_first(&mut nodes);
@@ -140,7 +140,7 @@ async fn retired_cluster_key_is_refused_even_by_replicas_that_still_hold_it() {
     assert!(agreed(&nodes).await.contains(&"after".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn retired_cluster_key_is_refused_after_a_power_cut_before_there_is_a_leader() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     admin.rotate(&mut nodes, KeyRole::Cluster).await;
@@ -153,7 +153,7 @@ async fn retired_cluster_key_is_refused_after_a_power_cut_before_there_is_a_lead
     assert_eq!(Vec::from_iter(accepted), [false, true]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn replicas_that_lost_the_cluster_key_rotate_it_with_a_spare_one() {
     let (mut nodes, mut admin) = (three().await, Admin::default());
     admin.rotate(&mut nodes, KeyRole::Cluster).await;
@@ -169,7 +169,7 @@ async fn replicas_that_lost_the_cluster_key_rotate_it_with_a_spare_one() {
     assert_eq!(chains[0].keys().cluster_keys(), &admin.0.cluster_keys()[2..]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn event_that_was_prepared_before_an_endorser_rotation_commits() {
     let network = Arc::default();
     let mut nodes = ["a", "b"].map(|name| {
@@ -189,7 +189,7 @@ async fn event_that_was_prepared_before_an_endorser_rotation_commits() {
     assert_eq!(first_invalid(&blocks(&chains[1]).await), None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lost_endorser_key_is_replaced_and_the_events_that_waited_for_it_commit() {
     let (mut nodes, mut admin) = (nodes(1, false), Admin::default());
     let chain = nodes[0].up().await;
@@ -207,7 +207,7 @@ async fn lost_endorser_key_is_replaced_and_the_events_that_waited_for_it_commit(
     assert_eq!(first_invalid(&blocks(&chain).await), None);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn correction_of_the_clock_stays_out_of_a_config_block() {
     let mut nodes = nodes(1, false);
     nodes[0].clock_error.store(86_400, SeqCst);

@@ -47,7 +47,7 @@ async fn make_first_lead(nodes: &mut [Node]) {
     sleep(Duration::from_secs(3)).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn single_replica_records_each_change_once_and_a_chain_without_rules_records_none() {
     let mut node = Node::default();
     assert!(!rejects_bad(&node.up().await, "before").await);
@@ -61,7 +61,7 @@ async fn single_replica_records_each_change_once_and_a_chain_without_rules_recor
     assert_eq!(changes(&chain).await, [NOT_BAD, ""]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_with_another_file_applies_the_rules_in_force_until_a_majority_has_that_file() {
     let mut nodes = nodes(3, false);
     let strict = format!("{NOT_BAD} || entity.version > 100");
@@ -82,7 +82,7 @@ async fn leader_with_another_file_applies_the_rules_in_force_until_a_majority_ha
     assert_eq!(changes(&chain).await, [&*strict, ""]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn first_rules_need_a_majority_too() {
     let mut nodes = nodes(3, false);
     with_rules(&mut nodes, &Certification::default());
@@ -94,7 +94,7 @@ async fn first_rules_need_a_majority_too() {
     assert!(changes(&chain).await.is_empty());
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rules_hold_throughout_an_upgrade_and_are_recorded_once_it_is_finished() {
     let mut nodes = super::levels::of_level_1(3).await;
     resize(&nodes).await;
@@ -114,7 +114,7 @@ async fn rules_hold_throughout_an_upgrade_and_are_recorded_once_it_is_finished()
     assert_eq!(changes(&chain).await, [NOT_BAD]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn leader_with_a_weaker_file_hands_over_when_an_upgrade_finishes() {
     for weaker in [Certification::default(), rule("true")] {
         let mut nodes = super::levels::of_level_1(3).await;
@@ -135,7 +135,7 @@ async fn leader_with_a_weaker_file_hands_over_when_an_upgrade_finishes() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn chain_without_recorded_rules_seals_nothing_while_no_majority_agrees() {
     let mut nodes = nodes(3, false);
     with_rules(&mut nodes, &Certification::default());

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{cluster::*, rejections::sent_by, rig::*};
 use crate::{Admission::*, TransactionRequest};
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn party_gets_half_of_the_queue_through_all_replicas_together_until_its_events_are_sealed() {
     let (mut nodes, mut gates) = (nodes(3, false), Vec::new());
     for node in &mut nodes {
@@ -39,7 +39,7 @@ async fn party_gets_half_of_the_queue_through_all_replicas_together_until_its_ev
     assert_eq!(fill("again", ["erp@acme"; 2]).await, 20);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn party_gets_half_of_the_bytes_for_unfinished_cross_chain_transactions() {
     // The destination never answers, so every transaction stays unfinished.
     let chain = Node::default().up().await;

@@ -69,7 +69,7 @@ async fn start_without_the_first(nodes: &[Node]) -> [Chain; 2] {
     chains
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn event_survives_a_replica_that_has_lost_it() {
     use Loss::*;
     let copies = [CopiedFiles, SnapshotUnderAnotherName, SnapshotFromBeforeAStart];
@@ -90,7 +90,7 @@ async fn event_survives_a_replica_that_has_lost_it() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn chain_goes_on_without_a_replica_only_on_record_and_then_shuts_it_out() {
     let (mut nodes, _names) = after(Loss::CopiedFiles).await;
     let alone = nodes[2].start().await.unwrap();
@@ -125,7 +125,7 @@ async fn chain_goes_on_without_a_replica_only_on_record_and_then_shuts_it_out() 
     assert_eq!(ordered, ["early", "new"]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_replica_that_the_chain_went_on_without_keeps_its_journal() {
     for damaged in ["/chain/journal/bounds", "/chain/journal/replica"] {
         let (nodes, _names) = after(Loss::CopiedFiles).await;
@@ -139,7 +139,7 @@ async fn damaged_replica_that_the_chain_went_on_without_keeps_its_journal() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
     let mut nodes = three().await;
     leader_first(&mut nodes);
@@ -155,7 +155,7 @@ async fn copy_does_not_make_a_majority_for_a_leader_that_was_deposed() {
     assert!(agreed(&nodes).await.contains(&"precious".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
     let mut nodes = nodes(3, false);
     nodes[0].found_if_first();
@@ -173,7 +173,7 @@ async fn copy_from_before_the_others_joined_does_not_go_on_alone() {
     assert!(agreed(&nodes).await.contains(&"precious".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn new_chain_acknowledges_nothing_until_most_of_its_replicas_have_joined() {
     let mut nodes = nodes(3, false);
     // This replica answers probes, but its format level is too low for it to join.
@@ -186,7 +186,7 @@ async fn new_chain_acknowledges_nothing_until_most_of_its_replicas_have_joined()
     accept(&nodes[2].up().await, &["a"]).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn copy_that_an_operator_runs_goes_on_alone_only_once_it_is_declared_alone() {
     let mut node = nodes(1, true).remove(0);
     node.config.volume_name_path = Some("/no/name/yet".into());
@@ -202,7 +202,7 @@ async fn copy_that_an_operator_runs_goes_on_alone_only_once_it_is_declared_alone
     within("the copy", chain.ready()).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn copy_rejoins_without_every_member_while_a_majority_has_lost_nothing() {
     let mut nodes = nodes(5, false);
     up(&nodes).await;
@@ -213,7 +213,7 @@ async fn copy_rejoins_without_every_member_while_a_majority_has_lost_nothing() {
     assert_eq!(ordered(&nodes[4].up().await).await, [["a"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn chain_whose_volumes_have_all_been_moved_starts_by_itself() {
     for count in [1, 2, 3] {
         let mut nodes = nodes(count, false);
@@ -227,7 +227,7 @@ async fn chain_whose_volumes_have_all_been_moved_starts_by_itself() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn only_replica_stops_while_its_journal_lacks_synced_bytes() {
     let mut node = Node::default();
     accept(&node.up().await, &["acknowledged"]).await;
@@ -247,7 +247,7 @@ async fn only_replica_stops_while_its_journal_lacks_synced_bytes() {
     assert_eq!(ordered(&node.up().await).await, [["acknowledged"]]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn peers_that_have_all_lost_their_volumes_begin_no_new_history() {
     let mut nodes = three().await;
     for node in &mut nodes {
