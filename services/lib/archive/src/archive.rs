@@ -131,19 +131,34 @@ impl Archive {
 
     /// Downloads the pack that holds record `number`, even if it is cached.
     pub fn fetch(&self, kind: Kind, number: u64) -> Result<Pack> {
-        let attempt = || {
-            let first = self.locate(kind, number)?.ok_or_else(|| self.missing(kind, 0))?;
-            let pack = self.download(kind, first)?;
-            if number < pack.end() { Ok(pack) } else { Err(self.missing(kind, pack.end())) }
-        };
-        self.noting_outage(attempt().or_else(|error| match error {
-            // The object may have been put back since the packs were listed.
-            Error::Missing(_) => {
-                self.firsts[kind as usize].lock().clear();
-                attempt()
+        self.noting_outage(self.find(kind, number))
+    }
+
+    /// Objects may have been lost or put back since they were listed. Listing them all again would be
+    /// slow, so this follows the packs from an earlier one, and corrects the list on its way.
+    fn find(&self, kind: Kind, number: u64) -> Result<Pack> {
+        let (firsts, mut lost) = (&self.firsts[kind as usize], u64::MAX);
+        let mut pack = loop {
+            let first = self.locate(kind, number)?.unwrap_or_default();
+            match self.download(kind, first) {
+                Err(Error::Missing(_)) if (1..lost).contains(&first) => {
+                    lost = first;
+                    firsts.lock().retain(|it| *it != lost);
+                }
+                other => break other?,
             }
-            other => Err(other),
-        }))
+        };
+        while pack.end() <= number {
+            pack = self.download(kind, pack.end())?;
+            let mut firsts = firsts.lock();
+            // A pack beyond the last is left for the next listing, so that none is skipped.
+            if let Some(at) =
+                firsts.binary_search(&pack.first).err().filter(|at| *at < firsts.len())
+            {
+                firsts.insert(at, pack.first);
+            }
+        }
+        Ok(pack)
     }
 
     /// Fills the start of the gap in which record `number` lies with a new pack, whose records `read`
@@ -169,7 +184,7 @@ impl Archive {
         if pack.records.is_empty() {
             return Ok(false);
         }
-        object::create(&self.packs(kind), first, &pack.compress(kind)).map(|()| true)
+        object::create_compressed(&self.packs(kind), first, pack.compress(kind)).map(|()| true)
     }
 
     /// Returns the URL of the pack that holds record `number`, which has just been read.

@@ -11,13 +11,15 @@ use std::ops::Range;
 use bytes::Bytes;
 use prost::{Message, encoding};
 use selvage_ledger::{Hash, block, for_each_field, merkle};
-use selvage_proto::common::BlockHeader;
+use selvage_proto::{MESSAGE_BYTES_MAX, common::BlockHeader};
 use sha2::{Digest, Sha256};
 
 /// Higher levels gain little on what is left, and a busy chain would pay for them.
 const ZSTD_LEVEL: i32 = 1;
-/// No part of an object may expand to more than this.
-const EXPANDED_BYTES_MAX: usize = 2 << 30;
+/// The largest size at which a writer may close its packs.
+pub(crate) const PACK_BYTES_MAX: usize = 32 << 20;
+/// No pack has more records, because no block or rejection is smaller than 32 bytes.
+const RECORDS_MAX: usize = PACK_BYTES_MAX / 32;
 /// In a block with more entries, the four hashes are too small a share to be worth computing.
 const DERIVED_ENTRIES_MAX: usize = 16;
 
@@ -97,7 +99,8 @@ impl Pack {
         self.records.get(usize::try_from(number.checked_sub(self.first)?).ok()?)
     }
 
-    pub(crate) fn compress(&self, kind: Kind) -> Packed {
+    /// Returns `None` if the pack is larger than a reader accepts.
+    pub(crate) fn compress(&self, kind: Kind) -> Option<Packed> {
         let mut text = Vec::with_capacity(self.records.iter().map(Bytes::len).sum());
         let (mut holes, mut fillings, mut is_derived) = (Vec::new(), Vec::new(), Vec::new());
         let (mut previous, mut last_end) = (&[][..], 0);
@@ -112,28 +115,43 @@ impl Pack {
                 fillings.extend_from_slice(&text[hole.clone()]);
                 text[hole].fill(0);
             }
-            let links = links(previous, record, DERIVED_ENTRIES_MAX);
+            let links = links(previous, record);
             let links = links.filter(|all| all.iter().all(|(at, it)| record[at.clone()] == *it));
             is_derived.push(links.is_some());
             links.into_iter().flatten().for_each(|(at, _)| text[start..][at].fill(0));
             previous = record;
         }
-        Packed {
+        let packed = Packed {
             first: self.first,
             lengths: self.records.iter().map(|record| record.len() as u64).collect(),
             text: compress(&text),
             holes: compress(&holes),
             fillings: fillings.into(),
             is_derived,
-        }
+        };
+        packed.checked_bytes().map(|_| packed)
     }
 }
 
 impl Packed {
+    /// Returns the size of the records, or `None` if no writer makes such a pack. The records that
+    /// close a pack are one, or a config block and its successor, and arrived in one message.
+    fn checked_bytes(&self) -> Option<usize> {
+        let sum = |lengths: &[u64], max: usize| {
+            let sum = lengths.iter().try_fold(0u64, |sum, length| sum.checked_add(*length))?;
+            usize::try_from(sum).ok().filter(|sum| *sum <= max)
+        };
+        sum(&self.lengths[..self.lengths.len().saturating_sub(2)], PACK_BYTES_MAX)?;
+        sum(&self.lengths, PACK_BYTES_MAX + MESSAGE_BYTES_MAX)
+            .filter(|_| self.lengths.len() <= RECORDS_MAX)
+    }
+
     /// Returns the records, or `None` if the parts do not fit together.
     pub(crate) fn expand(self) -> Option<Pack> {
         self.first.checked_add(self.lengths.len() as u64)?;
-        let (mut text, holes) = (expand(&self.text)?, expand(&self.holes)?);
+        let bytes = self.checked_bytes()?;
+        // A hole's two varints are no longer than the text from the previous hole to its end.
+        let (mut text, holes) = (expand(&self.text, bytes)?, expand(&self.holes, bytes)?);
         let (mut rest, mut holes, mut fillings) = (&mut text[..], &holes[..], &self.fillings[..]);
         while !holes.is_empty() {
             let mut next = || usize::try_from(encoding::decode_varint(&mut holes).ok()?).ok();
@@ -145,7 +163,7 @@ impl Packed {
         for (place, length) in self.lengths.iter().enumerate() {
             let record = rest.split_off_mut(..usize::try_from(*length).ok()?)?;
             if *self.is_derived.get(place)? {
-                for (at, hash) in links(previous, record, usize::MAX)? {
+                for (at, hash) in links(previous, record)? {
                     record[at].copy_from_slice(&hash);
                 }
             }
@@ -173,14 +191,17 @@ fn random_parts(record: &[u8]) -> Vec<Range<usize>> {
 }
 
 /// Returns the place of each of the [`LINKS`] in an encoded block, and the hash that belongs there.
-/// Returns `None` if the block lacks one, or has more than `entries_max` entries.
-fn links(previous: &[u8], record: &[u8], entries_max: usize) -> Option<Vec<(Range<usize>, Hash)>> {
+/// Returns `None` if the block lacks one, or has more than [`DERIVED_ENTRIES_MAX`] entries.
+fn links(previous: &[u8], record: &[u8]) -> Option<Vec<(Range<usize>, Hash)>> {
     let all = |message, path| {
         let mut found = Vec::new();
-        for_each_field(message, path, &mut |part| found.push(part));
+        for_each_field(message, path, &mut |part| {
+            found.extend(Some(part).filter(|_| found.len() <= DERIVED_ENTRIES_MAX));
+        });
         found
     };
-    let entries = Some(all(record, ENTRIES)).filter(|entries| entries.len() <= entries_max)?;
+    let entries =
+        Some(all(record, ENTRIES)).filter(|entries| entries.len() <= DERIVED_ENTRIES_MAX)?;
     let hashes = [
         block::hash(&BlockHeader::decode(*all(previous, HEADER).first()?).ok()?),
         block::data_hash(&Vec::from_iter(entries.iter().map(|it| Bytes::copy_from_slice(it)))),
@@ -204,8 +225,9 @@ pub(crate) fn compress(bytes: &[u8]) -> Bytes {
     zstd::bulk::compress(bytes, ZSTD_LEVEL).expect("compressing in memory cannot fail").into()
 }
 
-pub(crate) fn expand(compressed: &[u8]) -> Option<Vec<u8>> {
+/// Returns `None`, before it allocates anything, if `compressed` holds more than `bytes_max`.
+pub(crate) fn expand(compressed: &[u8], bytes_max: usize) -> Option<Vec<u8>> {
     let size = zstd::zstd_safe::get_frame_content_size(compressed).ok()??;
-    let size = usize::try_from(size).ok().filter(|size| *size <= EXPANDED_BYTES_MAX)?;
+    let size = usize::try_from(size).ok().filter(|size| *size <= bytes_max)?;
     zstd::bulk::decompress(compressed, size).ok()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_proto::selvage::v1::raft::Snapshot;
+use selvage_proto::{MESSAGE_BYTES_MAX, selvage::v1::raft::Snapshot};
 
 use crate::{
     Archive, Error, Kind, Pack, Result,
@@ -39,15 +39,26 @@ pub(crate) struct StoredHead {
 }
 
 impl Head {
-    pub(crate) fn compress(&self) -> StoredHead {
-        let [blocks, rejections] = Kind::ALL.map(|it| Some(self.tails[it as usize].compress(it)));
-        let state = self.state.as_ref().map(|state| codec::compress(&state.encode_to_vec()));
-        StoredHead { genesis_hash: self.genesis_hash.clone(), blocks, rejections, state }
+    /// Returns `None` if the head is larger than a reader accepts.
+    pub(crate) fn compress(&self) -> Option<StoredHead> {
+        let [blocks, rejections] = Kind::ALL.map(|it| self.tails[it as usize].compress(it));
+        let (blocks, rejections) = (Some(blocks?), Some(rejections?));
+        let state = self.state.as_ref().map(Message::encode_to_vec);
+        let fits = state.as_ref().is_none_or(|state| state.len() <= MESSAGE_BYTES_MAX);
+        let state = state.as_deref().map(codec::compress);
+        fits.then(|| StoredHead {
+            genesis_hash: self.genesis_hash.clone(),
+            blocks,
+            rejections,
+            state,
+        })
     }
 
     fn expand(StoredHead { genesis_hash, blocks, rejections, state }: StoredHead) -> Option<Self> {
         let state = match state {
-            Some(state) => Some(Snapshot::decode(Bytes::from(codec::expand(&state)?)).ok()?),
+            Some(state) => Some(
+                Snapshot::decode(Bytes::from(codec::expand(&state, MESSAGE_BYTES_MAX)?)).ok()?,
+            ),
             None => None,
         };
         Some(Self { genesis_hash, tails: [blocks?.expand()?, rejections?.expand()?], state })

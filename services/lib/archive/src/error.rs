@@ -28,6 +28,9 @@ pub enum Error {
     /// An object has been changed, in the way that the text describes.
     #[error("the object {0} is damaged: {1}")]
     Damaged(String, &'static str),
+    /// The object would be larger than any reader accepts, so it is not written.
+    #[error("cannot write {0}: a block or the chain's state is over the limit of 100 MiB")]
+    TooLarge(String),
     /// A later release wrote the object.
     #[error("the object {0} has a format that this release does not know; use a newer release")]
     Newer(String),

@@ -32,6 +32,19 @@ pub(crate) fn create(folder: &Bucket, number: u64, message: &impl Message) -> Re
     }
 }
 
+/// Creates an object like [`create`], unless its records were too large to be `compressed`.
+pub(crate) fn create_compressed(
+    folder: &Bucket,
+    number: u64,
+    compressed: Option<impl Message>,
+) -> Result<()> {
+    create(
+        folder,
+        number,
+        &compressed.ok_or_else(|| Error::TooLarge(folder.url_of(&name(number))))?,
+    )
+}
+
 /// Returns the object that holds `message`.
 pub(crate) fn frame(message: &impl Message) -> Bytes {
     let mut bytes = [MAGIC, &VERSION.to_le_bytes()].concat();
@@ -69,5 +82,7 @@ pub(crate) fn read_named<M: Message + Default, T>(
         return Err(Error::Newer(url()));
     }
     let unpacked = M::decode(rest).ok().and_then(unpack);
-    unpacked.map(Some).ok_or_else(|| Error::Damaged(url(), "its content does not fit its name"))
+    unpacked
+        .map(Some)
+        .ok_or_else(|| Error::Damaged(url(), "its content is too large, or does not fit its name"))
 }

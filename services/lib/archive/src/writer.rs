@@ -6,7 +6,12 @@ use bytes::Bytes;
 use selvage_ledger::{envelope, for_each_field};
 use selvage_proto::selvage::v1::raft::Snapshot;
 
-use crate::{Contents, Kind, Pack, Result, codec::ENTRIES, contents::Head, object};
+use crate::{
+    Contents, Kind, Pack, Result,
+    codec::{ENTRIES, PACK_BYTES_MAX},
+    contents::Head,
+    object,
+};
 
 /// Adds records to an archive. The caller must first have checked that the archive is a prefix of
 /// its chain, with [`Contents::last_records`]. After an error, the writer must be dropped.
@@ -34,7 +39,8 @@ impl Writer {
             (Pack { first, records }, bytes)
         });
         let genesis_hash = Bytes::copy_from_slice(genesis_hash);
-        let mut writer = Self { contents, genesis_hash, pack_bytes, tails };
+        let mut writer =
+            Self { contents, genesis_hash, pack_bytes: pack_bytes.min(PACK_BYTES_MAX), tails };
         writer.contents.archive.require_conditional_writes()?;
         if writer.contents.is_empty() {
             writer.write_head(None)?;
@@ -55,7 +61,11 @@ impl Writer {
         let is_full = *bytes >= self.pack_bytes && !(kind == Kind::Blocks && is_config(&record));
         tail.records.push(record);
         if is_full {
-            object::create(&self.contents.archive.packs(kind), tail.first, &tail.compress(kind))?;
+            object::create_compressed(
+                &self.contents.archive.packs(kind),
+                tail.first,
+                tail.compress(kind),
+            )?;
             self.contents.packed[kind as usize] = tail.end();
             (*tail, *bytes) = (Pack { first: tail.end(), records: Vec::new() }, 0);
         }
@@ -83,7 +93,7 @@ impl Writer {
         let head = Head { genesis_hash: self.genesis_hash.clone(), tails, state };
         if head != *self.contents.head {
             let generation = self.contents.generations.last().map_or(0, |it| it.saturating_add(1));
-            object::create(&self.contents.archive.heads(), generation, &head.compress())?;
+            object::create_compressed(&self.contents.archive.heads(), generation, head.compress())?;
             self.contents.generations.push(generation);
             self.contents.head = Arc::new(head);
         }

@@ -21,6 +21,7 @@ struct State {
     /// Whether the first request that fails still takes effect.
     loses_answer: bool,
     reads: u64,
+    listings: u64,
 }
 
 impl MemoryBucket {
@@ -54,6 +55,11 @@ impl MemoryBucket {
     /// Returns how often an object has been downloaded.
     pub fn reads(&self) -> u64 {
         self.0.lock().reads
+    }
+
+    /// Returns how often objects have been listed.
+    pub fn listings(&self) -> u64 {
+        self.0.lock().listings
     }
 
     fn request<T>(&self, work: impl FnOnce(&mut State) -> io::Result<T>) -> io::Result<T> {
@@ -97,6 +103,9 @@ impl Objects for MemoryBucket {
     fn list(&self, prefix: &str, after: &str) -> io::Result<Vec<String>> {
         let prefix = format!("{prefix}/");
         let is_listed = |path: &&String| path.starts_with(&prefix) && path.as_str() > after;
-        self.request(|state| Ok(state.objects.keys().filter(is_listed).cloned().collect()))
+        self.request(|state| {
+            state.listings += 1;
+            Ok(state.objects.keys().filter(is_listed).cloned().collect())
+        })
     }
 }

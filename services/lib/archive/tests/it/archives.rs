@@ -150,10 +150,69 @@ fn missing_altered_or_misplaced_object_is_named() {
 }
 
 #[test]
+fn reads_of_a_missing_pack_do_not_list_the_bucket_again() {
+    let (bucket, path) = (with_records(20), "blocks/00000000000000000006");
+    let found = contents(&bucket).unwrap();
+    found.read(Blocks, 0).unwrap();
+    found.read(Blocks, 15).unwrap();
+    let object = bucket.objects().remove(path).unwrap();
+    let listings = bucket.listings();
+    for _ in 0..3 {
+        assert!(found.read(Blocks, 7).unwrap_err().to_string().contains(path));
+    }
+    bucket.objects().insert(path.into(), object);
+    assert_eq!((found.read(Blocks, 7), bucket.listings()), (Ok(Some(record(7))), listings));
+}
+
+#[test]
 fn archive_without_its_head_says_so_and_keeps_its_packs() {
     let bucket = with_records(10);
     bucket.objects().retain(|path, _| !path.starts_with("heads/"));
     let found = contents(&bucket).unwrap();
     assert!(found.require_head().unwrap_err().to_string().contains("heads/"));
     assert_holds(&found, 9);
+}
+
+/// The stored form of a pack, as far as it concerns sizes.
+#[derive(prost::Message)]
+struct Crafted {
+    #[prost(uint64, repeated, tag = 2)]
+    lengths: Vec<u64>,
+    #[prost(bytes = "vec", tag = 3)]
+    text: Vec<u8>,
+    #[prost(bytes = "vec", tag = 4)]
+    holes: Vec<u8>,
+    #[prost(bool, repeated, tag = 6)]
+    is_derived: Vec<bool>,
+}
+
+#[test]
+fn pack_that_is_larger_than_any_writer_makes_is_refused() {
+    const MIB: u64 = 1 << 20;
+    let is_read = |lengths: Vec<u64>, text: u64, holes: u64| {
+        let zeros = |count| zstd::bulk::compress(&vec![0; count as usize], 1).unwrap();
+        let is_derived = vec![false; lengths.len()];
+        let pack = Crafted { lengths, text: zeros(text), holes: zeros(holes), is_derived };
+        let mut object =
+            [&b"SLVGARCH\x01\0\0\0"[..], &prost::Message::encode_to_vec(&pack)].concat();
+        object.extend(crc32c::crc32c(&object).to_le_bytes());
+        let bucket = MemoryBucket::default();
+        bucket.objects().insert("blocks/00000000000000000000".into(), object.into());
+        contents(&bucket).inspect_err(|it| assert!(it.to_string().contains("too large"))).is_ok()
+    };
+    assert!(is_read(vec![32 * MIB, 0, 100 * MIB], 132 * MIB, 0));
+    assert!(!is_read(vec![32 * MIB, 1, 100 * MIB], 132 * MIB + 1, 0));
+    assert!(!is_read(vec![32 * MIB + 1, 0, 0], 32 * MIB + 1, 0));
+    assert!(is_read(vec![10], 10, 10));
+    assert!(!is_read(vec![10], 11, 0));
+    assert!(!is_read(vec![10], 10, 12));
+    assert!(!is_read(vec![0; MIB as usize + 1], 0, 0));
+}
+
+#[test]
+fn writer_refuses_a_pack_that_no_reader_would_accept() {
+    let bucket = MemoryBucket::default();
+    let mut writer = Writer::new(contents(&bucket).unwrap(), b"chain", PACK_BYTES).unwrap();
+    let refusal = writer.push(Rejections, vec![0; (132 << 20) + 1].into());
+    assert!(matches!(refusal, Err(Error::TooLarge(_))), "{refusal:?}");
 }
