@@ -69,6 +69,10 @@ impl Archive {
         self.bucket.join("values")
     }
 
+    pub(crate) fn owners(&self) -> Bucket {
+        self.bucket.join("owners")
+    }
+
     pub(crate) fn heads(&self) -> Bucket {
         self.bucket.join("heads")
     }

@@ -40,6 +40,12 @@ pub enum Error {
     /// The archive is not a prefix of the chain, in the way that the text describes.
     #[error("{0} holds {1}, so nothing is written there; keep it, and use another URL")]
     Foreign(String, &'static str),
+    /// Another chain with the same history owns the archive, and has refused to give it up.
+    #[error(
+        "{0} belongs to another chain that is running, so nothing is written there; use another URL, \
+         or delete {0}/owners/ once that chain has stopped for good"
+    )]
+    Owned(String),
 }
 
 impl Error {

@@ -4,6 +4,7 @@
 //! blocks/<first number>       a pack of consecutive blocks
 //! rejections/<first number>   a pack of consecutive rejections
 //! heads/<generation>          the records after the last packs, and the chain's other state
+//! owners/<number>             which chain may write here, and who else has claimed that right
 //! values/<first block>-…      the erasable values of consecutive blocks, which an erasure replaces
 //! ```
 //!
@@ -21,6 +22,7 @@ mod connect;
 mod contents;
 mod error;
 mod object;
+mod ownership;
 mod values;
 mod writer;
 
@@ -30,5 +32,6 @@ pub use codec::{Kind, Pack};
 pub use connect::{Access, is_url};
 pub use contents::Contents;
 pub use error::{Error, Result};
+pub use ownership::Ownership;
 pub use values::{ValueObject, ValueObjects};
 pub use writer::Writer;

@@ -1,5 +1,7 @@
 //! Tests of writing and reading archives.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_archive::{Archive, Contents, Error, Kind::*, Result, Writer};
@@ -215,4 +217,22 @@ fn writer_refuses_a_pack_that_no_reader_would_accept() {
     let mut writer = Writer::new(contents(&bucket).unwrap(), b"chain", PACK_BYTES).unwrap();
     let refusal = writer.push(Rejections, vec![0; (132 << 20) + 1].into());
     assert!(matches!(refusal, Err(Error::TooLarge(_))), "{refusal:?}");
+}
+
+#[test]
+fn archive_changes_hands_only_after_its_owner_has_left_a_claim_unanswered() {
+    let (bucket, second) = (MemoryBucket::default(), Duration::from_secs(1));
+    let read = || Archive::new(bucket.bucket()).ownership().unwrap();
+    let acquire = |chain, waited: u32| read().acquire(chain, 10 * second, |_| waited * second);
+    assert_eq!([acquire(1, 0), acquire(2, 99), acquire(2, 9)], [Ok(true), Ok(false), Ok(false)]);
+
+    // The owner's answer and the takeover create the same object, so only one of them happens.
+    let late = read();
+    read().defend(1).unwrap();
+    assert!(matches!(late.acquire(2, second, |_| 10 * second), Err(Error::Raced(_))));
+    assert!(matches!(acquire(2, 99), Err(Error::Owned(_))));
+
+    assert_eq!([acquire(3, 0), acquire(3, 10)], [Ok(false), Ok(true)]);
+    assert_eq!([acquire(1, 0), acquire(3, 0)], [Ok(false), Ok(true)]);
+    assert!(matches!(acquire(1, 99), Err(Error::Owned(_))));
 }

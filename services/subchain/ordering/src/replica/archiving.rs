@@ -1,13 +1,13 @@
 //! The task that copies the chain to its archive, and prunes the replica's blocks.
 //!
 //! It works in rounds. Every replica reads what the archive holds, and checks that this is a prefix of
-//! its chain. The leader then adds what is new. Every replica finally reads back the segments that it
-//! need not keep, and deletes them. Nothing else waits for a round, so a failed one only sets the
-//! status.
+//! its chain. If the chain [owns](selvage_archive::Ownership) the archive, the leader then adds what is
+//! new. Every replica finally reads back the segments that it need not keep, and deletes them. Nothing
+//! else waits for a round, so a failed one only sets the status.
 
 use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
 
-use selvage_archive::{self as archive, Archive, Contents, Kind, ValueObjects, Writer};
+use selvage_archive::{self as archive, Archive, Contents, Kind, Ownership, ValueObjects, Writer};
 use selvage_core::{Head, id_of, level};
 use selvage_event::RESTORE_ID_PREFIX;
 use selvage_proto::selvage::v1::{ArchiveStatus, raft::Snapshot};
@@ -31,6 +31,13 @@ const FIRST_SCRUB_PACKS: usize = 16;
 /// How many packs the records of one segment fill.
 const PACKS_PER_SEGMENT: u64 = 8;
 
+/// Every replica looks for another chain's claim to the archive at least this often.
+const DEFENCE_INTERVAL: Duration = Duration::from_secs(5);
+/// A claim must stay open for this many of the owner's looks, and for [`DEFENCE_INTERVAL`] more.
+const DEFENCE_LOOKS: u32 = 5;
+/// The owners are listed again after this many looks, because an administrator may have deleted them.
+const LOOKS_PER_LISTING: usize = 60;
+
 /// What the rounds have found.
 #[derive(Default)]
 pub(super) struct Findings {
@@ -40,6 +47,8 @@ pub(super) struct Findings {
     local_bytes: u64,
     /// A height that the archive has not reached, and since when the replica has had it.
     awaited: Option<(u64, Instant)>,
+    /// The number of the open claim to the archive, and since when the replica has known of it.
+    claim: Option<(u64, Instant)>,
     /// Why the last round failed.
     problem: Option<String>,
 }
@@ -53,8 +62,61 @@ enum Next {
 
 impl Replica {
     pub(super) async fn keep_archive(&self) -> Infallible {
+        let Some(archive) = &self.ledger.setup.archive else { return pending().await };
+        tokio::select! {
+            never = self.run_rounds(archive) => never,
+            never = self.refuse_claims(archive) => never,
+        }
+    }
+
+    /// Refuses other chains' claims to the archive. It does not wait for a round, or for a leader.
+    async fn refuse_claims(&self, archive: &Arc<Archive>) -> Infallible {
+        let (mut known, mut looks) = (None::<Ownership>, 0_usize);
+        loop {
+            let (archive, founder) = (Arc::clone(archive), self.peers.founder());
+            looks += 1;
+            let earlier = known.filter(|_| !looks.is_multiple_of(LOOKS_PER_LISTING));
+            // The rounds report a bucket that fails.
+            known = blocking(move || {
+                let ownership = match earlier {
+                    Some(mut it) => it.refresh().map(|()| it).ok()?,
+                    None => archive.ownership().ok()?,
+                };
+                ownership.defend(founder).ok().map(|()| ownership)
+            })
+            .await;
+            sleep(self.defence_interval()).await;
+        }
+    }
+
+    fn defence_interval(&self) -> Duration {
+        self.ledger.setup.config.archive.interval.0.min(DEFENCE_INTERVAL)
+    }
+
+    /// Returns whether the chain owns the archive, which must be a prefix of it. If another chain does,
+    /// it claims the archive, and takes it over once that chain has stayed silent for long enough.
+    async fn own_archive(&self, archive: &Arc<Archive>) -> Result<bool, Error> {
+        let (archive, founder) = (Arc::clone(archive), self.peers.founder());
+        let patience = DEFENCE_INTERVAL + DEFENCE_LOOKS * self.defence_interval();
+        let (known, now) = (self.archive_findings.lock().claim, Instant::now());
+        let (is_owner, open) = blocking(move || {
+            let mut open = None;
+            let waited = |number| {
+                let since = known.filter(|it| it.0 == number).map(|it| it.1);
+                open = Some((number, since));
+                since.map_or(Duration::ZERO, |since| now - since)
+            };
+            let is_owner = archive.ownership()?.acquire(founder, patience, waited)?;
+            Ok::<_, archive::Error>((is_owner, open))
+        })
+        .await?;
+        self.archive_findings.lock().claim =
+            open.map(|(number, since)| (number, since.unwrap_or_else(Instant::now)));
+        Ok(is_owner)
+    }
+
+    async fn run_rounds(&self, archive: &Arc<Archive>) -> Infallible {
         let setup = &self.ledger.setup;
-        let Some(archive) = &setup.archive else { return pending().await };
         let (mut leader, mut scrubbed) = (self.known_leader.subscribe(), Instant::now());
         let (mut logged, mut scrubs) = (String::new(), FIRST_SCRUB_PACKS);
         loop {
@@ -70,7 +132,11 @@ impl Replica {
                     (Next::Soon, earlier)
                 }
                 Ok(next) => (next, None),
-                Err(error) => (Next::Soon, Some(Causes(&error).to_string())),
+                Err(error) => {
+                    // The owner may not have reached the bucket either, so a claim waits anew.
+                    self.archive_findings.lock().claim = None;
+                    (Next::Soon, Some(Causes(&error).to_string()))
+                }
             };
             self.note_round(problem).await;
             let problem = self.archive_status().unwrap_or_default().problem;
@@ -113,9 +179,9 @@ impl Replica {
         archive: &Arc<Archive>,
         scrubs: &mut usize,
     ) -> Result<Next, Error> {
-        let (archive, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
+        let (listed, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
         let (values, is_leader) = (archive.values(), self.raft.is_leader());
-        let contents = blocking(move || archive.contents()).await?;
+        let contents = blocking(move || listed.contents()).await?;
         let values =
             blocking(move || is_leader.then(|| ValueObjects::list(values)).transpose()).await?;
         // After this, the replica has everything that any leader can have put in `contents`.
@@ -131,14 +197,17 @@ impl Replica {
         // A restored chain takes the archive over only once its administrator has resumed it.
         let state = state.filter(|(state, _)| !awaits_restore(state));
         self.note_height(contents.count(Kind::Blocks));
-        let contents = self
-            .use_archive(move |ledger| {
-                check(ledger, &contents, outlined.unwrap_or_default())?;
-                state.map_or(Ok(contents.clone()), |(state, values)| {
-                    copy(ledger, contents, values, state)
-                })
+        let mut contents = self
+            .use_archive(move |it| {
+                check(it, &contents, outlined.unwrap_or_default()).map(|()| contents)
             })
             .await?;
+        if let Some((state, values)) = state {
+            if !self.own_archive(archive).await? {
+                return Ok(Next::Soon);
+            }
+            contents = self.use_archive(move |it| copy(it, contents, values, state)).await?;
+        }
         self.note_height(contents.count(Kind::Blocks));
         self.archive_findings.lock().purged_height = contents.purged_height();
 

@@ -9,16 +9,17 @@ use selvage_event::{Event, Form, Request, Submitter};
 use selvage_identity::{Change, KeyRole};
 use selvage_ledger::{BlockNumber, TxId};
 use selvage_proto::selvage::v1::ArchiveStatus;
+use selvage_storage::{BlockStore, Directory};
 use selvage_testkit::{MemoryBucket, MemoryDisk, eventually};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::{cluster::*, damage::Harm, entity_rig::*, eras::Admin, rig::*};
-use crate::{Admission::*, Chain, Error, Phase, Verdict, setup};
+use crate::{Admission::*, Chain, Error, Phase, Verdict, founding, setup};
 
-const A_WHILE: Duration = Duration::from_secs(10);
+pub(super) const A_WHILE: Duration = Duration::from_secs(10);
 
-fn status(chain: &Chain) -> ArchiveStatus {
+pub(super) fn status(chain: &Chain) -> ArchiveStatus {
     chain.status().archive.unwrap_or_default()
 }
 
@@ -233,6 +234,50 @@ async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign
     bucket.objects().clear();
     problem(&chain, "blocks/00000000000000000000 is missing").await;
     assert_eq!(Vec::from_iter(bucket.objects().keys().cloned()), [""; 0]);
+}
+
+/// Starts a chain with the history of `chain` and another founder, as a restore does.
+async fn restored(chain: &Chain, bucket: &MemoryBucket, founder: u64) -> (Node, Chain) {
+    let mut node = Node::default();
+    node.archive_in(bucket);
+    node.config.archive.keep_bytes = ByteSize(1 << 30);
+    node.found_if_first();
+    node.disk = MemoryDisk::default();
+    let directory = Directory::new(node.disk.clone(), "/chain");
+    let store = BlockStore::open(&directory.join("blocks")).unwrap();
+    blocks(chain).await.iter().for_each(|block| store.append(block).unwrap());
+    drop(store);
+    let state = chain.backup_state().await.unwrap();
+    founding::begin(&directory, state, founder, &node.address).unwrap();
+    let chain = node.up().await;
+    (node, chain)
+}
+
+#[tokio::test(start_paused = true)]
+async fn restored_chain_takes_over_the_archive_of_a_dead_chain_but_never_of_a_running_one() {
+    let bucket = MemoryBucket::default();
+    let (mut node, live) = single(&bucket).await;
+    bury(&live, "old").await;
+    no_problem(&live).await;
+
+    // The live chain is idle, so the archive stays a prefix of the trial's history.
+    let (_trial_node, trial) = restored(&live, &bucket, 1 << 40).await;
+    fill(&trial, "trial").await;
+    problem(&trial, "belongs to another chain that is running").await;
+    node.kill();
+    sleep(10 * A_WHILE).await;
+    let live = node.up().await;
+    bury(&live, "later").await;
+    no_problem(&live).await;
+
+    let (mut heir_node, _) = restored(&live, &MemoryBucket::default(), 1 << 41).await;
+    node.kill();
+    heir_node.kill();
+    heir_node.bucket = Some(bucket.clone());
+    let heir = heir_node.up().await;
+    fill(&heir, "heir").await;
+    no_problem(&heir).await;
+    problem(&node.up().await, "records that this chain lacks").await;
 }
 
 #[tokio::test(start_paused = true)]
