@@ -20,7 +20,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 
@@ -56,6 +56,29 @@ struct Levels {
     note: Bytes,
     /// The bytes written since the last checkpoint began, including values since overwritten.
     unsaved_bytes: usize,
+}
+
+/// A table's content at one moment. It keeps the files of that moment open, even if a compaction
+/// deletes them.
+pub struct Snapshot {
+    /// The note of the last write that the snapshot holds.
+    pub note: Bytes,
+    /// The values that were only in memory, in the order of their keys.
+    unsaved: Vec<Record>,
+    runs: Arc<[Arc<Run>]>,
+}
+
+impl Snapshot {
+    /// Iterates in order over the keys from `start` on, and their values. The caller must stop at the
+    /// first error.
+    pub fn records_from(&self, start: Key) -> Result<impl Iterator<Item = Result<(Key, Bytes)>>> {
+        let unsaved = &self.unsaved[self.unsaved.partition_point(|(key, _)| *key < start)..];
+        let mut sources = vec![Either::Left(unsaved.iter().cloned().map(Ok))];
+        for run in self.runs.iter().rev() {
+            sources.push(Either::Right(run.records_from(start)?));
+        }
+        Ok(latest(sources.into_iter()))
+    }
 }
 
 /// The file that lists the current runs. Replacing it commits a checkpoint or a compaction.
@@ -127,6 +150,18 @@ impl Table {
         runs.iter().rev().find_map(|run| run.get(key).transpose()).transpose()
     }
 
+    /// Returns the table's present content, which later writes do not change. It performs no I/O.
+    pub fn snapshot(&self) -> Snapshot {
+        let levels = self.levels.read();
+        let frozen = levels.frozen.iter().filter(|(key, _)| !levels.fresh.contains_key(*key));
+        let unsaved = frozen.chain(&levels.fresh).map(|(key, value)| (*key, value.clone()));
+        let mut unsaved = Vec::from_iter(unsaved);
+        let (note, runs) = (levels.note.clone(), Arc::clone(&levels.runs));
+        drop(levels);
+        unsaved.sort_unstable_by_key(|(key, _)| *key);
+        Snapshot { note, unsaved, runs }
+    }
+
     /// Makes all writes so far durable. It calls `sync_source` first, so that the table never gets
     /// ahead of the data that it is derived from.
     pub fn checkpoint(&self, sync_source: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -167,7 +202,8 @@ impl Table {
             return Ok(());
         }
         let count = merged.iter().map(|run| run.shape.records).sum();
-        let run = self.write_run(count, latest(merged).take_while(|_| !is_cancelled()))?;
+        let records = latest(merged.iter().rev().map(|run| run.records()));
+        let run = self.write_run(count, records.take_while(|_| !is_cancelled()))?;
         if is_cancelled() {
             return self.directory.remove(&run.shape.file_name());
         }
@@ -198,14 +234,16 @@ impl Table {
     }
 }
 
-/// Iterates in order over the latest record of each key in `runs`, which are listed oldest first.
-fn latest(runs: &[Arc<Run>]) -> impl Iterator<Item = Result<Record>> {
+/// Iterates in order over the latest record of each key in the sorted `sources`, which are listed
+/// newest first.
+fn latest(
+    sources: impl Iterator<Item = impl Iterator<Item = Result<Record>>>,
+) -> impl Iterator<Item = Result<Record>> {
     // An error sorts before every record, so that it ends the merge at once.
     fn key(record: &Result<Record>) -> Option<&Key> {
         record.as_ref().ok().map(|(key, _)| key)
     }
-    let by_age = runs.iter().rev().enumerate();
-    (by_age.map(|(age, run)| run.records().map(move |record| (record, age))))
+    (sources.enumerate().map(|(age, source)| source.map(move |record| (record, age))))
         .kmerge_by(|a, b| (key(&a.0), a.1) < (key(&b.0), b.1))
         .map(|(record, _)| record)
         .dedup_by(|a, b| key(a) == key(b))

@@ -7,9 +7,13 @@ use selvage_proto::selvage::v1::{ErasableValue, ValueExtent, Values, raft::Admit
 
 use crate::Unsealed;
 
-/// Returns the size of an envelope together with its erasable values. Limits on memory count both.
+/// Returns the size of an envelope together with its erasable values, and with the views that its
+/// verdict holds. Limits on memory count them all.
 pub fn bytes_with_values(admitted: &Admitted) -> usize {
-    admitted.envelope.len() + admitted.values.as_ref().map_or(0, |it| it.encoded_len())
+    let steps = admitted.prechecked.iter().flat_map(|it| &it.steps);
+    admitted.envelope.len()
+        + admitted.values.as_ref().map_or(0, |it| it.encoded_len())
+        + steps.flat_map(|step| &step.corrected).map(|view| view.len()).sum::<usize>()
 }
 
 /// Returns the record of the block whose first entries are `submitted`, if it needs one.

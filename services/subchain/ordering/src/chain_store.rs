@@ -7,6 +7,7 @@
 //! then replaying the journal recreates its records. Every method performs blocking I/O.
 
 mod comparison;
+mod corrected_views;
 mod damage;
 mod effect;
 mod history;
@@ -19,14 +20,11 @@ pub(crate) mod pruned;
 mod redaction;
 mod repair;
 mod scrub;
+mod view_copy;
 mod view_store;
 mod views;
 
-use std::{
-    collections::BTreeMap,
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering::SeqCst},
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
@@ -277,6 +275,7 @@ impl ChainStore {
             self.extent()
         };
         self.values.sync()?;
+        self.save_corrected_views()?;
         self.sync_records()?;
         self.checkpoint(indexed)
     }
@@ -321,11 +320,6 @@ impl ChainStore {
             let at = position(Height::new(number, index as u32));
             let mut add = |id: &str, content: &Content| {
                 pairs.extend(entry_keys(id, content).map(|key| (key, at)));
-                if self.pruned.is_some()
-                    && content.events().iter().any(|it| it.correction.is_some())
-                {
-                    self.views.corrected_height.store(head.height, SeqCst);
-                }
             };
             match decoded.get(index) {
                 Some(decoded) => add(&decoded.id, &decoded.content),

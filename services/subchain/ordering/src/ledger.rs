@@ -158,6 +158,7 @@ impl ReplicaLedger {
             }
             // The trace contexts go first, because Deliver may read the block as soon as it is stored.
             self.traces.lock().add(block::number(block), cut, submitted);
+            self.chain_store.keep_corrected_views(block::number(block), cut);
             if self.chain_store.add_block(block, submitted)? && !submitted.is_empty() {
                 self.record(cut, submitted, began);
             }

@@ -15,6 +15,7 @@ mod repair;
 mod scrub;
 mod status;
 mod survey;
+mod view_copy;
 mod views;
 
 use std::{
@@ -291,6 +292,7 @@ impl Replica {
                     Ok(Response { records: Some(records), ..Response::default() })
                 }
                 Call::FetchValues(it) => Ok(self.share_values(it.start..it.end).await?),
+                Call::FetchViews(fetch) => Ok(self.share_views(request.caller, fetch).await?),
                 call if self.quarantine.lock().admits(&call) => {
                     raft::answer(&self.raft, &self.ledger, call).await
                 }

@@ -20,6 +20,7 @@ mod grpc;
 mod large_views;
 mod levels;
 mod lockdown;
+mod pruned_views;
 mod rejections;
 mod rig;
 mod rotation;

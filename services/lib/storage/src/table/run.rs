@@ -123,12 +123,7 @@ impl Run {
     }
 
     pub(super) fn get(&self, key: &Key) -> Result<Option<Bytes>> {
-        let start = self.shape.bucket_of(key) as usize * SLOT_BYTES;
-        let (at, read) = ((Format::HEADER_BYTES + start) as u64, Vec::new());
-        let read = if self.cached_slots.is_none() { self.file.read(at, SLOT_BYTES)? } else { read };
-        let slot = self.cached_slots.as_ref().map_or(&read[..], |it| &it[start..][..SLOT_BYTES]);
-        let mut slot = verified(slot).ok_or_else(|| self.damaged(at))?;
-        let (offset, keys, size) = (slot.get_u64_le(), slot.get_u64_le(), slot.get_u32_le());
+        let (offset, keys, size) = self.slot(key)?;
         if keys & filter(key) != filter(key) {
             return Ok(None);
         }
@@ -137,10 +132,29 @@ impl Run {
         Ok(iter::from_fn(|| next_record(&mut records)).find(|it| it.0 == *key).map(|it| it.1))
     }
 
+    /// Returns the offset, the filter and the size of the bucket to which `key` belongs.
+    fn slot(&self, key: &Key) -> Result<(u64, u64, u32)> {
+        let start = self.shape.bucket_of(key) as usize * SLOT_BYTES;
+        let (at, read) = ((Format::HEADER_BYTES + start) as u64, Vec::new());
+        let read = if self.cached_slots.is_none() { self.file.read(at, SLOT_BYTES)? } else { read };
+        let slot = self.cached_slots.as_ref().map_or(&read[..], |it| &it[start..][..SLOT_BYTES]);
+        let mut slot = verified(slot).ok_or_else(|| self.damaged(at))?;
+        Ok((slot.get_u64_le(), slot.get_u64_le(), slot.get_u32_le()))
+    }
+
     /// Iterates over all the records in order. The caller must stop at the first error.
     pub(super) fn records(&self) -> impl Iterator<Item = Result<Record>> {
-        let (mut offset, mut ahead, mut records) =
-            (self.shape.first_bucket(), Bytes::new(), Bytes::new());
+        self.records_at(self.shape.first_bucket())
+    }
+
+    /// Iterates like [`Self::records`], but from the key `start` on.
+    pub(super) fn records_from(&self, start: Key) -> Result<impl Iterator<Item = Result<Record>>> {
+        let records = self.records_at(self.slot(&start)?.0);
+        Ok(records.skip_while(move |record| record.as_ref().is_ok_and(|(key, _)| *key < start)))
+    }
+
+    fn records_at(&self, mut offset: u64) -> impl Iterator<Item = Result<Record>> {
+        let (mut ahead, mut records) = (Bytes::new(), Bytes::new());
         iter::from_fn(move || {
             if records.is_empty() && offset < self.shape.bytes {
                 records = match self.next_bucket(&mut offset, &mut ahead) {

@@ -32,6 +32,8 @@ fn table_agrees_with_a_map_through_checkpoints_compactions_failures_and_power_cu
         let records = Vec::from_iter((0..40).map(&mut record));
         table.write(records.clone(), vec![round].into());
         model.extend(records);
+        let (snapshot, start) = (table.snapshot(), keys[usize::from(round)]);
+        let expected = Vec::from_iter(model.range(start..).map(|(key, it)| (*key, it.clone())));
         match round % 7 {
             0 => table.compact(|| true).unwrap(),
             1 => {
@@ -56,6 +58,13 @@ fn table_agrees_with_a_map_through_checkpoints_compactions_failures_and_power_cu
             keys.iter().all(|key| table.get(key).unwrap().as_ref() == model.get(key)),
             "{round}"
         );
+        // A snapshot outlasts checkpoints and compactions, but not a power cut.
+        if round % 7 != 5 {
+            assert!(
+                snapshot.records_from(start).unwrap().map(Result::unwrap).eq(expected),
+                "{round}"
+            );
+        }
     }
     assert!(runs(&disk) <= 8, "{} runs", runs(&disk));
 }

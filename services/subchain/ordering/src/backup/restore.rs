@@ -78,10 +78,15 @@ impl Writer {
                 },
             )
         };
+        let is_last = |it: &&Snapshot| it.head_hash == head.hash[..] && it.extent == Some(extent);
+        let last_backlog = states.iter().find(is_last).map(|state| state.unsealed.clone());
         let Snapshot { mut unsealed, held, unconfirmed, .. } =
             pending::merge(states, |admitted| verdict(admitted).is_some());
-        // The backup may lack an event on which a verdict was based, so all are judged again.
-        unsealed.iter_mut().for_each(|admitted| admitted.prechecked = None);
+        // Unless the chain goes on exactly as one state left it, it may lack an event on which a
+        // verdict was based, so all are judged again.
+        if last_backlog.as_ref() != Some(&unsealed) {
+            unsealed.iter_mut().for_each(|admitted| admitted.prechecked = None);
+        }
         let mut transactions =
             TransactionTable::restore(held.clone(), unconfirmed, namespace, Instant::now());
         for half in &held {

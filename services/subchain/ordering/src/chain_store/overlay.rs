@@ -6,7 +6,8 @@
 //! take the chain store or a reader perform blocking I/O.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::Range,
     sync::Arc,
 };
 
@@ -23,7 +24,7 @@ use selvage_storage::table::Key;
 
 use super::{
     ChainStore,
-    effect::{Effect, Step},
+    effect::{Base, Effect, Step},
     history::{History, Reader},
     view_store::{Pin, Subject},
 };
@@ -54,6 +55,8 @@ pub(crate) struct Overlay {
     pin: Option<Arc<Pin>>,
     /// The erasable values of `applied`, by digest. Views hold only digests.
     values: HashMap<Bytes, ErasableValue>,
+    /// While a block is read back, the views after its corrections, as far as its seal gave them.
+    corrected_views: BTreeMap<String, Bytes>,
 }
 
 struct Loaded {
@@ -83,9 +86,8 @@ impl Overlay {
         entities: impl Iterator<Item = &'a str>,
     ) -> Result<(), Error> {
         if self.has_views {
-            let store = chain_store.view_store()?;
-            let keys = entities.map(|entity| store.key(Subject::Entity, entity)).collect();
-            self.pin = Some(store.pin(self.height, keys));
+            let keys = entities.map(|entity| Subject::Entity.key(entity)).collect();
+            self.pin = Some(chain_store.view_store()?.pin(self.height, keys));
         }
         Ok(())
     }
@@ -123,7 +125,7 @@ impl Overlay {
                 Err(rejected) => (None, Some(rejected)),
             };
             bytes += corrected.as_ref().map_or(0, |view| view.encoded_len());
-            effect.steps.extend(key.map(|key| Step { key, version: entity.version, corrected }));
+            effect.steps.extend(key.map(|key| Step { key, base: Base::of(entity), corrected }));
             if rejection.is_some() {
                 return Ok(Effect { rejection, ..effect });
             }
@@ -138,7 +140,7 @@ impl Overlay {
         Ok(effect)
     }
 
-    /// Returns whether the entities of `content` have the versions for which `effect` was computed.
+    /// Returns whether the entities of `content` have the views for which `effect` was computed.
     pub(crate) fn is_base_of(
         &mut self,
         reader: Reader,
@@ -147,7 +149,7 @@ impl Overlay {
     ) -> Result<bool, Error> {
         for (event, step) in clients_events(content).zip(&effect.steps) {
             let key = self.load(reader, &event.entity)?;
-            if key.is_none_or(|key| self.views[&key].view.version != step.version) {
+            if key.is_none_or(|key| Base::of(&self.views[&key].view) != step.base) {
                 return Ok(false);
             }
         }
@@ -191,6 +193,17 @@ impl Overlay {
         self.bytes = 0;
     }
 
+    /// Returns the encoded view after each correction in the envelopes at `places`, by its id.
+    pub(crate) fn corrected_views(&self, places: Range<usize>) -> BTreeMap<String, Bytes> {
+        let steps = (self.applied[places].iter())
+            .flat_map(|(unsealed, effect)| clients_events(&unsealed.content).zip(&effect.steps));
+        let encode = |(event, step): (&Event, &Step)| {
+            let view = step.corrected.as_ref()?;
+            Some((event.id.clone(), view.encode_to_vec().into()))
+        };
+        steps.filter_map(encode).collect()
+    }
+
     /// Removes the first `count` envelopes, which take the chain to `height` blocks. Returns their
     /// changes to the stored views.
     pub(crate) fn seal(
@@ -209,8 +222,7 @@ impl Overlay {
                 self.values.remove(&value.digest);
             }
             if let (Content::Group(group), true) = (&unsealed.content, effect.has_conflict) {
-                let key = chain_store.view_store()?.key(Subject::GroupInConflict, group.id());
-                changes.push((key, Bytes::new()));
+                changes.push((Subject::GroupInConflict.key(group.id()), Bytes::new()));
             }
             for (event, step) in clients_events(&unsealed.content).zip(effect.changes()) {
                 if later.contains(&step.key) {
@@ -229,13 +241,14 @@ impl Overlay {
     }
 
     /// Returns the changes to the stored views of the block of `envelopes` that follows the first
-    /// `height` blocks.
+    /// `height` blocks. A correction that is not in `corrected_views` needs its entity's history.
     pub(super) fn changes_of(
         chain_store: &ChainStore,
         height: u64,
         envelopes: impl Iterator<Item = Arc<Unsealed>>,
+        corrected_views: BTreeMap<String, Bytes>,
     ) -> Result<Vec<(Key, Bytes)>, Error> {
-        let mut overlay = Self::with_views(height);
+        let mut overlay = Self { corrected_views, ..Self::with_views(height) };
         for unsealed in envelopes {
             overlay.pass(Reader::patient(chain_store), &unsealed)?;
             // All envelopes are sealed together, so none is applied a second time.
@@ -253,6 +266,9 @@ impl Overlay {
         correction: &Correction,
         check: Option<Check>,
     ) -> Result<Result<Option<View>, Rejected>, Error> {
+        if let Some(encoded) = self.corrected_views.get(&event.id) {
+            return Ok(Ok(Some(decode(encoded.clone())?)));
+        }
         let (entity, id) = (&*event.entity, &*correction.corrects);
         // A wrong id is found without reading the history.
         if let Some(check) = check
@@ -308,8 +324,7 @@ impl Overlay {
         if !self.has_views {
             return Ok(None);
         }
-        let store = reader.chain_store.view_store()?;
-        let key = store.key(Subject::Entity, entity);
+        let (store, key) = (reader.chain_store.view_store()?, Subject::Entity.key(entity));
         if self.views.contains_key(&key) {
             return Ok(Some(key));
         }
@@ -321,8 +336,7 @@ impl Overlay {
             _ => self.pin.as_ref().and_then(|pin| pin.saved(&key)),
         };
         let view = match encoded {
-            Some(encoded) => View::decode(encoded)
-                .map_err(|_| Error::Inconsistent("an entity's view does not decode"))?,
+            Some(encoded) => decode(encoded)?,
             None => self.history(reader, entity)?.view(reader, None)?,
         };
         let bytes = view.encoded_len();
@@ -363,6 +377,10 @@ impl Overlay {
         let events = committed.flat_map(|(unsealed, _)| unsealed.content.events());
         events.filter(move |event| event.entity == entity)
     }
+}
+
+fn decode(view: Bytes) -> Result<View, Error> {
+    View::decode(view).map_err(|_| Error::Inconsistent("an entity's view does not decode"))
 }
 
 /// Iterates over the events that rules judge and views follow, which are all but the chain's own.

@@ -2,6 +2,10 @@
 //!
 //! It is derived from the blocks, and is cleared whenever it does not fit them. A view is complete
 //! in itself, so reading one needs no old block. Every method performs blocking I/O.
+//!
+//! Each value is stored with a height at which it was true, and a reader at a lower height does not
+//! use it. So the store stays right if a copy from another replica is interrupted, and leaves values
+//! that are ahead of the store's own height.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,7 +19,11 @@ use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_core::Head;
-use selvage_storage::{self as storage, Directory, Table, table::Key};
+use selvage_proto::selvage::v1::raft::{ViewPiece, view_piece::Record};
+use selvage_storage::{
+    self as storage, Directory, Table,
+    table::{Key, Snapshot},
+};
 use sha2::{Digest, Sha256};
 
 use crate::Error;
@@ -32,6 +40,13 @@ pub(super) enum Subject {
     GroupInConflict = 1,
 }
 
+impl Subject {
+    /// Returns the key of the subject with this name, which is the same on every replica.
+    pub(super) fn key(self, name: &str) -> Key {
+        Sha256::new_with_prefix([self as u8]).chain_update(name).finalize().into()
+    }
+}
+
 /// The table's note, which says how far it has followed the chain.
 #[derive(Message)]
 struct Progress {
@@ -39,8 +54,8 @@ struct Progress {
     height: u64,
     #[prost(bytes = "bytes", tag = 2)]
     head_hash: Bytes,
-    /// Hashed into each key, so that a client cannot choose entities that share a bucket.
-    #[prost(bytes = "bytes", tag = 3)]
+    /// Mixed into each key, so that a client cannot choose entities that share a bucket.
+    #[prost(bytes = "bytes", tag = 4)]
     salt: Bytes,
 }
 
@@ -81,7 +96,9 @@ impl ViewStore {
             Err(_) => None,
         };
         let (table, Progress { height, salt, .. }) = match found {
-            Some(found) if found.1.height > 0 && fits(found.1.height, &found.1.head_hash)? => found,
+            Some((table, it)) if !it.salt.is_empty() && fits(it.height, &it.head_hash)? => {
+                (table, it)
+            }
             unusable => {
                 drop(unusable);
                 Table::clear(directory)?;
@@ -103,14 +120,19 @@ impl ViewStore {
         self.height.load(SeqCst)
     }
 
-    pub(super) fn key(&self, subject: Subject, name: &str) -> Key {
-        let hash = Sha256::new_with_prefix(&self.salt).chain_update([subject as u8]);
-        hash.chain_update(name).finalize().into()
+    /// Turns a key into the table's key, or back. The first bytes, which choose the table's bucket,
+    /// are masked with a salted hash of the others.
+    fn mask(&self, mut key: Key) -> Key {
+        let (first, rest) = key.split_at_mut(size_of::<u64>());
+        let mask = Sha256::new_with_prefix(&self.salt).chain_update(rest).finalize();
+        first.iter_mut().zip(mask).for_each(|(byte, mask)| *byte ^= mask);
+        key
     }
 
     /// Returns the value of `key`, and a height at which it already had that value.
     pub(super) fn get(&self, key: &Key) -> Result<Option<(u64, Bytes)>, Error> {
-        Ok(self.table.get(key).map_err(Error::Index)?.map(|mut value| (value.get_u64(), value)))
+        let stamped = self.table.get(&self.mask(*key)).map_err(Error::Index)?;
+        Ok(stamped.map(|mut value| (value.get_u64(), value)))
     }
 
     /// Pins the views with these `keys` at `height`, which the store must not have passed yet.
@@ -124,11 +146,11 @@ impl ViewStore {
 
     /// Saves the pinned views that `changes` are about to replace. A view that cannot be read is left
     /// out, and its reader meets the error.
-    fn save_pinned(&self, changes: &[(Key, Bytes)], new_height: u64) {
+    fn save_pinned(&self, changes: &[(Key, u64, Bytes)]) {
         let pins = Vec::from_iter(self.pins.lock().iter().filter_map(Weak::upgrade));
-        for pin in pins.iter().filter(|pin| pin.height < new_height) {
+        for pin in pins.iter().filter(|pin| pin.height <= self.height()) {
             let (views, bytes) = &mut *pin.saved.lock();
-            for (key, _) in changes.iter().filter(|(key, _)| pin.keys.contains(key)) {
+            for (key, ..) in changes.iter().filter(|(key, ..)| pin.keys.contains(key)) {
                 // The view of an entity without events is encoded as no bytes.
                 if *bytes < PINNED_BYTES_MAX
                     && let Ok((height, view)) = self.get(key).map(Option::unwrap_or_default)
@@ -144,15 +166,66 @@ impl ViewStore {
     /// Stores, in order, the `changes` that the blocks up to `head` have made. Only one thread at a
     /// time may call it.
     pub(super) fn advance(&self, changes: Vec<(Key, Bytes)>, head: &Head) {
-        self.save_pinned(&changes, head.height);
-        let height = head.height.to_be_bytes();
-        let stamp = |(key, value): (Key, Bytes)| (key, Bytes::from([&height[..], &value].concat()));
         let progress = Progress {
             height: head.height,
             head_hash: Bytes::copy_from_slice(&head.hash),
             salt: self.salt.clone(),
         };
-        self.table.write(changes.into_iter().map(stamp), progress.encode_to_vec().into());
+        let changes = changes.into_iter().map(|(key, value)| (key, head.height, value));
+        self.write(changes.collect(), progress.encode_to_vec().into());
         self.height.store(head.height, SeqCst);
     }
+
+    /// Stores another replica's `records`, and keeps its own height. Nothing may advance the store
+    /// meanwhile.
+    pub(super) fn merge(&self, records: Vec<Record>) -> Result<(), Error> {
+        let change = |it: Record| Some((it.key[..].try_into().ok()?, it.height, it.value));
+        let changes = records.into_iter().map(change).collect::<Option<_>>();
+        let changes = changes.ok_or(Error::Inconsistent("a replica has sent an invalid view"))?;
+        self.write(changes, self.table.note());
+        Ok(())
+    }
+
+    fn write(&self, changes: Vec<(Key, u64, Bytes)>, note: Bytes) {
+        self.save_pinned(&changes);
+        let stamp = |(key, height, value): (Key, u64, Bytes)| {
+            (self.mask(key), Bytes::from([&height.to_be_bytes()[..], &value].concat()))
+        };
+        self.table.write(changes.into_iter().map(stamp), note);
+    }
+
+    /// Returns the piece of `snapshot` at `cursor`, which covers about `bytes` of it. The piece has
+    /// only the records that have changed since the first `start` blocks.
+    pub(super) fn piece(
+        &self,
+        snapshot: &Snapshot,
+        start: u64,
+        cursor: Key,
+        bytes: usize,
+    ) -> Result<ViewPiece, Error> {
+        let (mut piece, mut covered) = (first_piece(snapshot), 0);
+        for record in snapshot.records_from(cursor).map_err(Error::Index)? {
+            let (key, mut value) = record.map_err(Error::Index)?;
+            if covered > bytes {
+                return Ok(ViewPiece { cursor: Bytes::from_owner(key), ..piece });
+            }
+            covered += key.len() + value.len();
+            let height = value.get_u64();
+            if height > start {
+                piece.records.push(Record {
+                    key: Bytes::from_owner(self.mask(key)),
+                    height,
+                    value,
+                });
+            }
+        }
+        Ok(ViewPiece { cursor: Bytes::new(), ..piece })
+    }
+}
+
+/// Returns the piece that announces `snapshot`. It performs no I/O.
+pub(super) fn first_piece(snapshot: &Snapshot) -> ViewPiece {
+    let Progress { height, head_hash, .. } =
+        Progress::decode(snapshot.note.clone()).unwrap_or_default();
+    ViewPiece { height, head_hash, records: Vec::new(), cursor: Bytes::from_owner(Key::default()) }
 }

@@ -15,13 +15,18 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use selvage_core::{Head, Unsealed};
 use selvage_ledger::{BlockNumber, block};
-use selvage_proto::{common::Block, selvage::v1::raft::Admitted};
+use selvage_proto::{
+    common::Block,
+    selvage::v1::raft::{Admitted, Cut},
+};
 use selvage_storage::{self as storage, Directory, table::Key};
 use tokio::sync::{Notify, watch};
 
 use super::{
     ChainStore,
+    corrected_views::CorrectedViews,
     overlay::Overlay,
+    view_copy::Copying,
     view_store::{Subject, ViewStore},
 };
 use crate::{Error, clock::monotonic_now, setup::Setup};
@@ -38,21 +43,23 @@ pub(crate) struct Views {
     /// Whether the files must be cleared when they are opened, because damage was found.
     is_suspect: bool,
     /// A checkpoint is due once this many bytes are only in memory.
-    checkpoint_bytes: usize,
+    pub(super) checkpoint_bytes: usize,
     /// The lock is held while the store is opened or advanced.
-    precomputed: Mutex<Option<Precomputed>>,
-    /// The height up to which a read needs the views although no rule does, or 0 if none waits.
+    pub(super) precomputed: Mutex<Option<Precomputed>>,
+    corrected: CorrectedViews,
+    pub(crate) copying: Copying,
+    /// The height up to which a read waits for the views, or 0 if none does.
     pub(crate) demand: watch::Sender<u64>,
-    /// The height after the last correction, if the replica prunes. Following that block again after a
-    /// restart may need the archive, so a checkpoint is due as soon as the views have passed it.
-    pub(super) corrected_height: AtomicU64,
+    /// The height after the last correction that was folded from its history, if the replica prunes.
+    /// Doing so again after a restart may need the archive, so a checkpoint is due at once.
+    corrected_height: AtomicU64,
     pub(crate) checkpoint_due: Notify,
     pub(crate) compaction_due: Notify,
 }
 
 /// The changes that the leader computed while it judged the blocks from `start` up to `head`. They
 /// spare it from computing them again once those blocks are stored.
-struct Precomputed {
+pub(super) struct Precomputed {
     start: u64,
     head: Head,
     changes: Vec<(Key, Bytes)>,
@@ -60,8 +67,11 @@ struct Precomputed {
 
 impl Views {
     pub(super) fn new(setup: &Setup, is_suspect: bool) -> Self {
+        let directory = setup.directory.join("views");
         Self {
-            directory: setup.directory.join("views"),
+            corrected: CorrectedViews::load(&directory),
+            copying: Copying::default(),
+            directory,
             store: OnceLock::new(),
             is_suspect,
             checkpoint_bytes: setup.config.journal.snapshot_bytes as usize / 4,
@@ -76,6 +86,13 @@ impl Views {
     /// Returns how many blocks the views have followed. It performs no I/O.
     pub(crate) fn height(&self) -> u64 {
         self.store.get().map_or(0, ViewStore::height)
+    }
+
+    /// Asks for the views to be built in the background up to `wanted`, and returns the error for the
+    /// read that waits for them. It performs no I/O.
+    fn wait_for(&self, wanted: u64) -> Error {
+        self.demand.send_modify(|height| *height = wanted.max(*height));
+        Error::ViewsBehind
     }
 
     /// Returns a future that ends once a read that failed with [`Error::ViewsBehind`] can be retried.
@@ -100,7 +117,8 @@ impl ChainStore {
         Ok(self.views.store.get_or_init(|| opened))
     }
 
-    /// Brings the views a few blocks closer to `height`, and returns whether they have reached it.
+    /// Brings the views a few blocks closer to `height`, and returns whether they have reached it. While
+    /// they are being copied from another replica, it fails with [`Error::ViewsBehind`].
     pub(crate) fn follow_views(&self, height: u64) -> Result<bool, Error> {
         let store = self.view_store()?;
         if store.height() >= height {
@@ -110,6 +128,9 @@ impl ChainStore {
             self.checkpoint_views()?;
         }
         let mut precomputed = self.views.precomputed.lock();
+        if self.views.copying.is_receiving.load(SeqCst) {
+            return Err(self.views.wait_for(height));
+        }
         // A block's hash covers all earlier blocks, so changes with the same head are for these.
         let fits = |it: &mut Precomputed| {
             it.start == store.height() && it.head.height <= height && it.head == *self.head.lock()
@@ -119,7 +140,8 @@ impl ChainStore {
         }
         let now = monotonic_now();
         for block in self.blocks(store.height()..height)? {
-            store.advance(self.changes(&block, now)?, &Head::of(&block));
+            let head = Head::of(&block);
+            store.advance(self.changes(&block, &head, now)?, &head);
         }
         let saved = store.saved_height.load(SeqCst);
         if store.table.unsaved_bytes() > self.views.checkpoint_bytes
@@ -132,12 +154,42 @@ impl ChainStore {
     }
 
     /// Computes the changes that `block` makes to the views, which must have reached it.
-    fn changes(&self, block: &Block, now: Instant) -> Result<Vec<(Key, Bytes)>, Error> {
-        let envelopes = block::entries(block).iter().map(|entry| {
+    fn changes(
+        &self,
+        block: &Block,
+        head: &Head,
+        now: Instant,
+    ) -> Result<Vec<(Key, Bytes)>, Error> {
+        let corrected_views = self.views.corrected.of(head);
+        let envelopes = Vec::from_iter(block::entries(block).iter().map(|entry| {
             let admitted = Admitted { envelope: entry.clone(), ..Admitted::default() };
             Arc::new(Unsealed::new(admitted, &self.namespace, now))
-        });
-        Overlay::changes_of(self, block::number(block).blocks_before(), envelopes)
+        }));
+        let mut events = envelopes.iter().flat_map(|unsealed| unsealed.content.events());
+        if self.pruned.is_some()
+            && events.any(|it| it.correction.is_some() && !corrected_views.contains_key(&it.id))
+        {
+            self.views.corrected_height.store(head.height, SeqCst);
+        }
+        Overlay::changes_of(
+            self,
+            block::number(block).blocks_before(),
+            envelopes.into_iter(),
+            corrected_views,
+        )
+    }
+
+    /// Keeps the views after the corrections of `block`, which `cut` has sealed and which is about to
+    /// be stored. It performs no I/O.
+    pub(crate) fn keep_corrected_views(&self, block: BlockNumber, cut: &Cut) {
+        if !cut.corrected_views.is_empty() && self.pruned.is_some() {
+            self.views.corrected.keep(block.blocks_through(), cut);
+        }
+    }
+
+    pub(super) fn save_corrected_views(&self) -> Result<(), Error> {
+        // Opening the store creates the directory.
+        self.views.corrected.save(|| self.view_store().map(|_| &self.views.directory))
     }
 
     /// Keeps the `changes` of the blocks from `start` up to `head`, which are about to be sealed. It
@@ -157,16 +209,17 @@ impl ChainStore {
     ) -> Result<bool, Error> {
         let store = self.view_store()?;
         if !block.is_within(store.height()) {
-            self.views.demand.send_modify(|height| *height = wanted.max(*height));
-            return Err(Error::ViewsBehind);
+            return Err(self.views.wait_for(wanted));
         }
-        Ok(store.get(&store.key(Subject::GroupInConflict, group_id))?.is_some())
+        Ok(store.get(&Subject::GroupInConflict.key(group_id))?.is_some())
     }
 
     pub(crate) fn checkpoint_views(&self) -> Result<(), Error> {
         let store = self.view_store()?;
-        store.saved_height.store(store.height(), SeqCst);
+        let height = store.height();
+        store.saved_height.store(height, SeqCst);
         store.table.checkpoint(|| self.store.read().sync())?;
+        self.views.corrected.drop_through(height);
         self.views.compaction_due.notify_one();
         Ok(())
     }

@@ -147,10 +147,16 @@ impl Certified {
     }
 
     /// Removes the envelopes that `cuts` put in the blocks up to `new_head`, and gives the chain
-    /// store their changes to the views.
-    pub(super) fn remove(&mut self, basis: &Basis, cuts: &[Cut], new_head: &Head) {
-        let Basis { ledger, rules, head, .. } = basis;
-        let count: usize = cuts.iter().map(|cut| cut.envelopes as usize).sum();
+    /// store their changes to the views. If the chain prunes, it adds the corrected views to `cuts`.
+    pub(super) fn remove(&mut self, basis: &Basis, cuts: &mut [Cut], new_head: &Head) {
+        let (Basis { ledger, rules, head, .. }, mut count) = (basis, 0);
+        for cut in cuts.iter_mut() {
+            let places = count..count + cut.envelopes as usize;
+            count = places.end;
+            if rules.certifier.names_entity() && ledger.setup.archive.is_some() {
+                cut.corrected_views = self.overlay.corrected_views(places);
+            }
+        }
         self.envelopes.drain(..count);
         // Unless `head_hash` is updated below, the views are computed from the blocks, and the next
         // step judges the remaining envelopes again.

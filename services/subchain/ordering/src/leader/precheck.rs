@@ -6,20 +6,25 @@
 //! in memory until its envelope has left the backlog, and some are journaled too. The sealer judges
 //! an envelope itself if it finds no verdict.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use selvage_core::{State, id_of};
+use selvage_core::{State, cross, id_of};
 use selvage_proto::selvage::v1::raft::Admitted;
 
 use super::trial::Judgement;
-use crate::{chain_store::Effect, hooks::Rejected};
+use crate::chain_store::Effect;
 
 #[derive(Default)]
 pub(super) struct Precheck {
     /// The verdicts on envelopes that are accepted or about to be, by id.
     verdicts: Mutex<HashMap<String, Kept>>,
+    /// Whether the verdicts in the journal have been [forgotten](Self::forget) too.
+    ignores_journal: AtomicBool,
 }
 
 struct Kept {
@@ -52,8 +57,12 @@ impl Precheck {
                 return Some(kept.judgement.effect.clone());
             }
         }
-        let journaled = admitted.prechecked.as_ref().filter(|it| it.rules_block == rules_block)?;
-        Some(journaled.rejection.clone().map(Rejected).map_or(Ok(()), Err).into())
+        let journaled =
+            admitted.prechecked.as_ref().filter(|_| !self.ignores_journal.load(SeqCst))?;
+        // The decision on a cross-chain event replaces the rules.
+        let holds = cross::decision(admitted)
+            .map_or(journaled.rules_block == rules_block, |decision| decision.commit);
+        holds.then(|| Effect::from_journal(journaled))?
     }
 
     /// Drops the verdicts on the envelopes that have left the backlog of `state`.
@@ -64,5 +73,6 @@ impl Precheck {
     /// Drops every verdict, because some may build on one that no longer holds.
     pub(super) fn forget(&self) {
         self.verdicts.lock().clear();
+        self.ignores_journal.store(true, SeqCst);
     }
 }

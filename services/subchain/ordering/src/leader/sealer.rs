@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_core::{Unsealed, rules, values::bytes_with_values};
+use selvage_core::{State, Unsealed, rules, values::bytes_with_values};
 use selvage_event::RESTORE_ID_PREFIX;
 use selvage_proto::selvage::v1::raft::{Cut, Seal};
 use selvage_telemetry::trace::{Span, Spans};
@@ -16,6 +16,7 @@ use selvage_telemetry::trace::{Span, Spans};
 use super::{
     certified::{Basis, Certified},
     cutting::{self, CutRequests, full_block},
+    dependencies::has_correction,
     precheck::Precheck,
     rules_change::{RulesChange, RulesVote},
     signing::{BlockSigner, FinalizerError},
@@ -68,6 +69,10 @@ impl Sealer<'_> {
         let count = certified.envelopes.len() + STEP_ENVELOPES;
         let mut oldest: Vec<_> = state.backlog.iter().take(count).cloned().collect();
         let whole = oldest.len() == state.backlog.iter().len();
+        let before_change =
+            (change == RulesChange::Due && setup.archive.is_some() && rules.is_ok())
+                .then(|| through_last_judged_correction(&state))
+                .flatten();
         self.precheck.prune(&state);
         drop(state);
 
@@ -93,10 +98,13 @@ impl Sealer<'_> {
                 *certified = Certified::default();
             }
             RulesChange::Undecided => return Step::Wait(None),
-            RulesChange::Due => {
-                seal.cuts.push(self.record_own_rules(&mut blocks));
-                return Step::Seal(seal, Spans::default());
-            }
+            RulesChange::Due => match before_change {
+                Some(count) => oldest.truncate(count),
+                None => {
+                    seal.cuts.push(self.record_own_rules(&mut blocks));
+                    return Step::Seal(seal, Spans::default());
+                }
+            },
         }
         // The replica's status reports rules that this release cannot apply.
         let Ok(rules) = rules else { return later };
@@ -123,7 +131,7 @@ impl Sealer<'_> {
         if !certified.envelopes.is_empty() {
             setup.metrics.processing.observe((monotonic_now() - start).as_secs_f64());
         }
-        certified.remove(&basis, &seal.cuts, &blocks.head);
+        certified.remove(&basis, &mut seal.cuts, &blocks.head);
         match seal.cuts.is_empty() && seal.rejected.is_empty() {
             false => Step::Seal(seal, sealing.into_iter().collect()),
             true if whole => Step::Wait(self.due(&certified.envelopes)),
@@ -198,6 +206,17 @@ impl Sealer<'_> {
         let event = rules::event(blocks.head.tip().next, setup.rules.own.text(), time);
         blocks.sign(Vec::new(), vec![setup::wrap(&setup.identity, &event)])
     }
+}
+
+/// Returns how many envelopes the backlog has up to its last correction that the rules in force have
+/// judged, if there is one. A chain that prunes seals those before it changes its rules, because
+/// judging a correction again may need the archive.
+fn through_last_judged_correction(state: &State) -> Option<usize> {
+    let is_judged_correction = |it: &Unsealed| {
+        has_correction(&it.content)
+            && it.admitted.prechecked.as_ref().is_some_and(|it| it.rules_block == state.rules.block)
+    };
+    (1..).zip(state.backlog.iter()).filter(|(_, it)| is_judged_correction(it)).map(|it| it.0).last()
 }
 
 /// Removes the rejections of the envelopes that come after the last one in `seal`'s blocks.

@@ -10,22 +10,23 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use prost::Message;
 use selvage_core::{
     Unsealed,
     cross::{is_undecided, roll_back},
     level,
     values::bytes_with_values,
 };
-use selvage_proto::selvage::v1::raft::{Admitted, Prechecked};
+use selvage_proto::selvage::v1::raft::Admitted;
 use selvage_task::blocking;
 use tokio::{
     sync::oneshot,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Leader,
+    Leader, RETRY_PAUSE,
     admission::{AdmissionCheck, Answer, Request, Reserved, refuse_new},
     claims::{Claim, Others},
     dependencies::{entities, has_correction, needed},
@@ -39,6 +40,9 @@ use crate::{
     rules_in_force::RulesInForce, spans,
 };
 
+/// Once the journaled verdicts of a request have this size, its other submissions are left for the next.
+const VERDICT_BYTES_MAX: usize = 2 << 20;
+
 /// What the precheck has found for the first submissions of a request.
 #[derive(Default)]
 struct Findings {
@@ -48,16 +52,26 @@ struct Findings {
 }
 
 impl Findings {
-    /// Gives each submission that was judged in order its verdict, for the journal.
-    fn copy_verdicts_to(&self, submissions: &mut [Admitted]) {
+    /// Gives each submission that was judged in order its verdict, for the journal. It drops the
+    /// findings beyond [`VERDICT_BYTES_MAX`].
+    fn copy_verdicts_to(&mut self, submissions: &mut [Admitted]) {
+        let (mut count, mut bytes) = (0, 0);
         for ((submission, mode), it) in
             submissions.iter_mut().zip(&self.modes).zip(&self.judgements)
         {
-            submission.prechecked = it.as_ref().filter(|_| *mode == Mode::InOrder).map(|it| {
-                let rejection = it.effect.rejection.clone().map(|Rejected(reason)| reason);
-                Box::new(Prechecked { rules_block: it.rules_block, rejection })
-            });
+            if bytes >= VERDICT_BYTES_MAX {
+                break;
+            }
+            // A cross-chain event needs no verdict, but may need the view after it.
+            let is_needed =
+                |it: &&Judgement| submission.half.is_none() || it.effect.has_corrected_view();
+            let judgement = it.as_ref().filter(|_| *mode == Mode::InOrder).filter(is_needed);
+            let verdict = judgement.map(|it| it.effect.to_journal(it.rules_block));
+            (count, bytes) = (count + 1, bytes + verdict.as_ref().map_or(0, Message::encoded_len));
+            submission.prechecked = verdict.map(Box::new);
         }
+        self.modes.truncate(count);
+        self.judgements.truncate(count);
     }
 }
 
@@ -94,10 +108,11 @@ impl Leader {
             if was_stopped
                 || submissions.first().is_some_and(|it| self.mode(it, &rules) != Mode::LeftToSealer)
             {
-                // Under rules that name the entity, the sealer needs the new views too. Those are too
-                // large for the journal.
-                let is_journaled =
-                    !rules.certifier.names_entity() && rules.block != RulesInForce::LOCAL;
+                // Under rules that name the entity, a verdict includes the corrected views. Those can be
+                // large, so they are journaled only if the history may be out of reach later.
+                let (rules_block, prunes) = (rules.block, setup.archive.is_some());
+                let is_journaled = (prunes || !rules.certifier.names_entity())
+                    && rules_block != RulesInForce::LOCAL;
                 // Boxed, so that requests that need no precheck do not carry the size of its future.
                 let running = Box::pin(self.precheck(&submissions, rules, was_stopped, deadline));
                 let Some(found) = closing.run_until_cancelled(running).await else {
@@ -116,12 +131,21 @@ impl Leader {
                         refuse_new(&self.ledger, submissions, Admission::Backpressure).await,
                     ));
                 };
+                // After a change of the rules, the sealer would have to read the history again.
+                if prunes && found.modes.contains(&Mode::InOrder) && !self.keeps_rules(rules_block)
+                {
+                    drop(found);
+                    while self.is_changing_rules() && Instant::now() < deadline {
+                        sleep(RETRY_PAUSE).await;
+                    }
+                    continue;
+                }
                 prechecked = found;
-                submissions.truncate(prechecked.modes.len());
-                self.vote(&mut submissions[0], &mut prechecked.judgements[0]);
                 if is_journaled {
                     prechecked.copy_verdicts_to(&mut submissions);
                 }
+                submissions.truncate(prechecked.modes.len());
+                self.vote(&mut submissions[0], &mut prechecked.judgements[0]);
             }
 
             let bytes = submissions.iter().map(bytes_with_values).sum();
@@ -151,7 +175,14 @@ impl Leader {
                 return Ok(Some(admissions));
             }
             (submissions, was_stopped) = (rest, true);
+            submissions.iter_mut().for_each(|submission| submission.prechecked = None);
         }
+    }
+
+    /// Returns whether the rules of `rules_block` are in force, and are not about to change.
+    fn keeps_rules(&self, rules_block: u64) -> bool {
+        let in_force = || self.ledger.setup.rules.in_force(&self.ledger.state());
+        !self.is_changing_rules() && in_force().is_ok_and(|rules| rules.block == rules_block)
     }
 
     /// Returns how the precheck treats a submission, unless a correction needs it judged in order.

@@ -99,6 +99,7 @@ pub(crate) async fn answer(
         Call::Probe(())
         | Call::Fetch(_)
         | Call::FetchValues(_)
+        | Call::FetchViews(_)
         | Call::Forward(_)
         | Call::Handshake(_)
         | Call::AcceptLoss(_) => {

@@ -1,10 +1,16 @@
 //! The tasks that keep the entities' views up to date, save them and merge their files.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, time::Duration};
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Replica;
+use crate::{Error, ledger::ReplicaLedger};
+
+/// The other replicas are asked for their views this often before the archive is read instead.
+const COPY_ATTEMPTS: usize = 3;
+/// After that, they are asked again at this interval.
+const COPY_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Replica {
     pub(super) async fn keep_views(&self) -> Infallible {
@@ -13,6 +19,7 @@ impl Replica {
             never = self.meet_demand() => never,
             never = self.checkpoint_views() => never,
             never = self.compact_views() => never,
+            never = self.drop_idle_snapshots() => never,
         }
     }
 
@@ -60,11 +67,33 @@ impl Replica {
         self.ledger.setup.rules.need_views(&state).then_some(state.head.height)
     }
 
+    /// Brings the views up to `height`. It prefers another replica's views to pruned blocks, and also
+    /// turns to those if the archive fails.
     async fn follow_to(&self, height: u64) {
+        let (mut misses, mut next_copy) = (0, Instant::now());
         loop {
-            match self.ledger.read(move |ledger| ledger.chain_store.follow_views(height)).await {
-                Ok(true) => return,
-                Ok(false) => {}
+            let may_copy = Instant::now() >= next_copy;
+            let follow = move |ReplicaLedger { chain_store, .. }: &ReplicaLedger| {
+                if may_copy && chain_store.views_need_archive(height)? {
+                    return Ok(None);
+                }
+                match chain_store.follow_views(height) {
+                    Err(Error::Archive(_)) if may_copy => Ok(None),
+                    followed => followed.map(Some),
+                }
+            };
+            match self.ledger.read(follow).await {
+                Ok(Some(true)) => return,
+                Ok(Some(false)) => {}
+                Ok(None) => {
+                    if !self.copy_views().await {
+                        misses += 1;
+                        sleep(self.ledger.setup.tick()).await;
+                        if misses >= COPY_ATTEMPTS {
+                            next_copy = Instant::now() + COPY_INTERVAL;
+                        }
+                    }
+                }
                 // The failure has been reported, and a damaged block will be repaired.
                 Err(_) => sleep(self.ledger.setup.tick()).await,
             }
