@@ -13,6 +13,7 @@
 mod checksum;
 mod codec;
 mod files;
+mod key_filter;
 mod supervisor;
 mod trees;
 mod view;
@@ -28,6 +29,7 @@ use selvage_task::blocking;
 use self::{
     checksum::Checksum,
     codec::{Edit, decode_row, encode, row_key, row_keys, row_value, split_value, status_keys},
+    key_filter::KeyFilter,
     supervisor::Supervisor,
     trees::Trees,
     view::View,
@@ -89,20 +91,22 @@ impl Embedded {
         let required: Vec<_> = used.filter(|id| !created.contains(id)).map(String::from).collect();
         let (statuses, edits) = encode(changes);
 
-        self.write(move |view, batch, checksum| {
+        self.write(move |view, batch, checksum, keys| {
             check_incarnation(&incarnation, &view.store.incarnation)
                 .map_err(|_| Error::Collision)?;
             required.iter().try_for_each(|id| view.require(id))?;
             for (id, outcome) in statuses {
-                if view.snapshot.contains_key(&view.store.statuses, &id)? {
+                if !keys.insert(&id) && view.snapshot.contains_key(&view.store.statuses, &id)? {
                     return Err(Error::Collision);
                 }
                 checksum.add_status(&id, &outcome);
                 batch.insert(&view.store.statuses, id, outcome);
             }
+            let mut version =
+                |key: &[u8]| if keys.insert(key) { Ok(None) } else { view.version(key) };
             for edit in edits {
                 match edit {
-                    Edit::Expecting { key, from, .. } if view.version(&key)? != from => {
+                    Edit::Expecting { key, from, .. } if version(&key)? != from => {
                         return Err(Error::Collision);
                     }
                     Edit::Expecting { stored: None, .. } => {}
@@ -111,7 +115,7 @@ impl Embedded {
                         batch.insert(&view.store.state, key, stored);
                     }
                     Edit::Blind { key, writes, value } => {
-                        let from = view.version(&key)?;
+                        let from = version(&key)?;
                         let version = Version::after_writes(from, writes);
                         checksum.move_row(&key, from, version);
                         batch.insert(&view.store.state, key, row_value(version, &value));
@@ -128,7 +132,7 @@ impl Embedded {
     }
 
     pub(crate) async fn record(self: &Arc<Self>, change: MetadataChange) -> Result<(), Error> {
-        self.write(move |view, batch, _| {
+        self.write(move |view, batch, _, _| {
             for (key, value) in view.metadata()?.edits(&change)? {
                 batch.insert(&view.store.metadata, key, value);
             }
@@ -139,7 +143,12 @@ impl Embedded {
 
     async fn write(
         self: &Arc<Self>,
-        fill: impl FnOnce(View, &mut OwnedWriteBatch, &mut Checksum) -> Result<(), Error>
+        fill: impl FnOnce(
+            View,
+            &mut OwnedWriteBatch,
+            &mut Checksum,
+            &mut KeyFilter,
+        ) -> Result<(), Error>
         + Send
         + 'static,
     ) -> Result<(), Error> {
@@ -147,7 +156,8 @@ impl Embedded {
         blocking(move || {
             let trees = this.0.trees()?;
             let view = || View { store: &trees, snapshot: trees.snapshot() };
-            this.0.watch(&trees, || trees.write(|batch, checksum| fill(view(), batch, checksum)))
+            let write = || trees.write(|batch, checksum, keys| fill(view(), batch, checksum, keys));
+            this.0.watch(&trees, write)
         })
         .await
     }

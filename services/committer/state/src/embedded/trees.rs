@@ -9,7 +9,7 @@ use fjall::{
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{checksum::Checksum, codec::split_value, files::Files};
+use super::{checksum::Checksum, codec::split_value, files::Files, key_filter::KeyFilter};
 use crate::{Error, Outage, metadata::LAST_BLOCK};
 
 const CACHE_BYTES: u64 = 64 << 20;
@@ -21,9 +21,9 @@ const JOURNAL_BYTES_MAX: u64 = 128 << 20;
 pub(super) struct Trees {
     /// A snapshot of the state after the last completed commit. All reads use it.
     committed: Mutex<Snapshot>,
-    /// The checksum of `committed`. A write holds this lock from its first check until `committed`
-    /// includes the write.
-    writer: Mutex<Checksum>,
+    /// The checksum and the keys of `committed`. A write holds this lock from its first check until
+    /// `committed` includes the write.
+    writer: Mutex<(Checksum, KeyFilter)>,
     pub(super) state: Keyspace,
     pub(super) statuses: Keyspace,
     pub(super) metadata: Keyspace,
@@ -55,25 +55,27 @@ impl Trees {
             database,
             incarnation: Uuid::new_v4().simple().to_string(),
         };
-        *this.writer.lock() = this.verify()?;
+        this.verify()?;
         Ok(this)
     }
 
-    /// Computes the checksum of all rows and statuses, and fails unless it equals the one that the
-    /// last write stored.
-    fn verify(&self) -> Result<Checksum, Error> {
-        let (snapshot, mut checksum) = (self.snapshot(), Checksum::default());
+    /// Adds all rows and statuses to the writer's checksum and filter, and fails unless the checksum
+    /// equals the one that the last write stored.
+    fn verify(&self) -> Result<(), Error> {
+        let (snapshot, (checksum, keys)) = (self.snapshot(), &mut *self.writer.lock());
         for entry in snapshot.iter(&self.state) {
             let (key, stored) = entry.into_inner()?;
             checksum.move_row(&key, None, split_value(&stored)?.0);
+            keys.insert(&key);
         }
         for entry in snapshot.iter(&self.statuses) {
             let (id, outcome) = entry.into_inner()?;
             checksum.add_status(&id, &outcome);
+            keys.insert(&id);
         }
         let is_intact = match snapshot.get(&self.metadata, Checksum::KEY)? {
             Some(recorded) => *recorded == checksum.encode(),
-            None if snapshot.is_empty(&self.metadata)? => checksum == Checksum::default(),
+            None if snapshot.is_empty(&self.metadata)? => *checksum == Checksum::default(),
             // Release 0.1.0 stored no checksum. Even block 0 adds a row and a status, so neither
             // tree may be empty once a block is recorded.
             None => {
@@ -83,27 +85,27 @@ impl Trees {
         };
         let mismatch =
             || Outage::Damaged.because("its rows and statuses do not match their checksum");
-        is_intact.then_some(checksum).ok_or_else(mismatch)
+        is_intact.then_some(()).ok_or_else(mismatch)
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
         self.committed.lock().clone()
     }
 
-    /// Calls `fill` under the write lock to build a batch and update the checksum, and then commits
-    /// the batch. It is synced before any reader sees it.
+    /// Calls `fill` under the write lock to build a batch, and then commits the batch. It is synced
+    /// before any reader sees it. `fill` must add each row and status to the checksum and the filter.
     pub(super) fn write(
         &self,
-        fill: impl FnOnce(&mut OwnedWriteBatch, &mut Checksum) -> Result<(), Error>,
+        fill: impl FnOnce(&mut OwnedWriteBatch, &mut Checksum, &mut KeyFilter) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut writer = self.writer.lock();
-        let mut checksum = *writer;
+        let (stored_checksum, keys) = &mut *self.writer.lock();
+        let mut checksum = *stored_checksum;
         let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
-        fill(&mut batch, &mut checksum)?;
+        fill(&mut batch, &mut checksum, keys)?;
         if !batch.is_empty() {
             batch.insert(&self.metadata, Checksum::KEY, checksum.encode());
             batch.commit()?;
-            (*writer, *self.committed.lock()) = (checksum, self.database.snapshot());
+            (*stored_checksum, *self.committed.lock()) = (checksum, self.database.snapshot());
         }
         Ok(())
     }

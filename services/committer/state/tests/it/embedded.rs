@@ -28,6 +28,22 @@ async fn reopening_keeps_the_state_and_changes_the_incarnation() {
 }
 
 #[tokio::test]
+async fn keys_and_ids_from_before_a_reopening_are_not_taken_for_new() {
+    let directory = tempfile::tempdir().unwrap();
+    let database = Database::embedded(directory.path());
+    let store = Store::open(&database).await.unwrap();
+    create(&store, &["a"]).await;
+    commit(&store, 0..1).await;
+    drop(store);
+
+    let store = Store::open(&database).await.unwrap();
+    assert!(matches!(store.commit(changes("0", namespace("a"))).await, Err(Error::Collision)));
+    assert!(matches!(insert(&store, "a", &["0"], b"again").await, Err(Error::Collision)));
+    commit(&store, 1..2).await;
+    assert_eq!(state(&store).await, ["a/0=v@0", "a/1=v@1", "a/count=@1"]);
+}
+
+#[tokio::test]
 async fn a_newer_format_is_refused_untouched() {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("format"), "2\n").unwrap();
