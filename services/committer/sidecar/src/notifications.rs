@@ -2,7 +2,8 @@
 //!
 //! An id is first subscribed to, and then looked up in the database. Its status is therefore never
 //! missed: the lookup finds a status that is already stored, and any later one is published when
-//! its block reaches the ledger.
+//! its block reaches the ledger. The lookup is left out if the client says that its ids are in
+//! blocks that have yet to be published.
 
 mod subscriptions;
 
@@ -11,16 +12,16 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 use selvage_config::{Notification, Retry};
-use selvage_ledger::Status;
+use selvage_ledger::{BlockNumber, Status};
 use selvage_net::Backoff;
-use selvage_proto::committerpb::{NotificationRequest, NotificationResponse};
+use selvage_proto::committerpb::{NotificationRequest, NotificationResponse, RejectedTxIds};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout, timeout_at},
 };
 use tonic::Streaming;
 
-use self::subscriptions::{StreamId, Subscriptions};
+use self::subscriptions::{Lookup, StreamId, Subscriptions};
 use crate::{
     Finished,
     coordinator::{Coordinator, LOOKUP_IDS_MAX},
@@ -42,18 +43,25 @@ pub(crate) struct Notifications {
 struct State {
     subscriptions: Subscriptions,
     wakers: HashMap<StreamId, Arc<Notify>>,
+    /// The latest block that this process has begun to publish.
+    published: Option<BlockNumber>,
 }
 
 impl Notifications {
     pub(crate) fn new(limits: Notification) -> Self {
-        let state = State { subscriptions: Subscriptions::new(limits), wakers: HashMap::new() };
+        let subscriptions = Subscriptions::new(limits);
+        let state = State { subscriptions, wakers: HashMap::new(), published: None };
         Self { state: Mutex::new(state), unchecked: Notify::new(), rescheduled: Notify::new() }
     }
 
     /// Gives the statuses in `block` to the clients that have subscribed to them.
     pub(crate) fn publish(&self, block: &Finished) {
-        if self.state.lock().subscriptions.active() == 0 {
-            return;
+        {
+            let mut state = self.state.lock();
+            state.published = state.published.max(Some(block.number()));
+            if state.subscriptions.active() == 0 {
+                return;
+            }
         }
         let stored: Vec<_> = (block.statuses().zip(block.verified.entries()))
             .filter(|((_, status), _)| status.is_stored())
@@ -126,11 +134,26 @@ impl Notifications {
     /// Applies `change` to the subscriptions, and wakes each stream for which it produced an
     /// outcome.
     fn with<T>(&self, change: impl FnOnce(&mut Subscriptions) -> T) -> T {
-        let State { subscriptions, wakers } = &mut *self.state.lock();
+        let State { subscriptions, wakers, .. } = &mut *self.state.lock();
         let result = change(subscriptions);
         subscriptions.take_woken().filter_map(|id| wakers.get(&id)).for_each(|it| it.notify_one());
         METRICS.awaited_ids.set(subscriptions.active() as i64);
         result
+    }
+
+    /// Subscribes `stream` to the ids of `request`, and returns any that are rejected.
+    fn subscribe(&self, stream: StreamId, request: NotificationRequest) -> Option<RejectedTxIds> {
+        let ids = request.tx_status_request.unwrap_or_default().tx_ids;
+        let timeout = request.timeout.and_then(|timeout| timeout.try_into().ok());
+        // One lock covers the decision and the subscription, so that no block is published between.
+        let State { subscriptions, published, .. } = &mut *self.state.lock();
+        let is_ahead = published.is_some_and(|last| last < BlockNumber(request.first_block));
+        let lookup = if is_ahead { Lookup::Skipped } else { Lookup::Needed };
+        let rejected = subscriptions.subscribe(stream, ids, lookup, timeout, Instant::now());
+        METRICS.awaited_ids.set(subscriptions.active() as i64);
+        self.unchecked.notify_one();
+        self.rescheduled.notify_one();
+        rejected
     }
 }
 
@@ -167,13 +190,8 @@ impl Client {
     }
 
     fn subscribe(&self, request: NotificationRequest) -> Option<NotificationResponse> {
-        let ids = request.tx_status_request.unwrap_or_default().tx_ids;
-        let timeout = request.timeout.and_then(|timeout| timeout.try_into().ok());
-        let rejected =
-            self.notifications.with(|all| all.subscribe(self.id, ids, timeout, Instant::now()));
-        self.notifications.unchecked.notify_one();
-        self.notifications.rescheduled.notify_one();
-        Some(NotificationResponse { rejected_tx_ids: Some(rejected?), ..Default::default() })
+        let rejected = self.notifications.subscribe(self.id, request)?;
+        Some(NotificationResponse { rejected_tx_ids: Some(rejected), ..Default::default() })
     }
 }
 

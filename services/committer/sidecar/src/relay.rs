@@ -6,8 +6,9 @@
 //! stored. A config is in flight alone, so every transaction is validated under the config that
 //! precedes it.
 
-use std::collections::{HashMap, VecDeque, hash_map};
+use std::collections::{VecDeque, hash_map};
 
+use foldhash::HashMap;
 use selvage_config::ConfigWithoutId;
 use selvage_ledger::{Height, Status};
 use selvage_proto::{
@@ -84,7 +85,7 @@ impl Relay {
             held: VecDeque::new(),
             held_bytes: 0,
             sent_blocks: 0,
-            in_flight: HashMap::new(),
+            in_flight: HashMap::default(),
             barrier: false,
         }
     }

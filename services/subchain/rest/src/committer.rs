@@ -9,11 +9,11 @@ mod lag;
 mod notifications;
 mod outcomes;
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use selvage_client::grpc;
-use selvage_ledger::{Height, Status, block, envelope};
+use selvage_ledger::{BlockNumber, Height, Status, block, envelope};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub(crate) use self::outcomes::SignError;
@@ -93,13 +93,27 @@ impl Committer {
         ids: &[&str],
         deadline: Option<Instant>,
     ) -> Vec<Option<Status>> {
+        self.statuses_since(BlockNumber::GENESIS, ids, deadline).await
+    }
+
+    /// Like [`Self::statuses`], for ids that no block before `first_block` holds. A sidecar that has
+    /// yet to store that block need not ask its database for them.
+    pub(crate) async fn statuses_since(
+        &self,
+        mut first_block: BlockNumber,
+        ids: &[&str],
+        deadline: Option<Instant>,
+    ) -> Vec<Option<Status>> {
         let mut statuses = vec![None; ids.len()];
         let end = deadline.map(|deadline| deadline.max(Instant::now() + LOOKUP_TIME));
         while statuses.contains(&None) {
             let now = Instant::now();
             let timeout = deadline.map_or(Duration::ZERO, |deadline| deadline - now);
             let timeout = timeout.clamp(SUBSCRIPTION_TIME_MIN, SUBSCRIPTION_TIME_MAX);
-            let asked = self.notifications.fill(ids, &mut statuses, timeout);
+            // Later subscriptions always ask the database, which answers even if the sidecar cannot
+            // store blocks.
+            let since = mem::replace(&mut first_block, BlockNumber::GENESIS);
+            let asked = self.notifications.fill(ids, since, &mut statuses, timeout);
             let overdue = now + timeout + ANSWER_TIMEOUT;
             let _ = timeout_at(end.map_or(overdue, |end| end.min(overdue)), asked).await;
             match deadline {

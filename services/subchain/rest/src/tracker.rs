@@ -142,7 +142,11 @@ impl Tracker {
         let ordered: Vec<_> =
             outcomes.into_iter().filter(|o| o.status == Status::Ordered).collect();
         let ids: Vec<&str> = ordered.iter().map(|outcome| tx_id(outcome)).collect();
-        let mut statuses = committer.statuses(&ids, self.wait.map(|_| self.deadline)).await;
+        // Only an event that this request has added is known not to have been committed long ago.
+        let added_in = |it: &&mut Outcome| it.block.filter(|_| it.duplicate == Some(false));
+        let first_block = BlockNumber(ordered.iter().map(added_in).min().flatten().unwrap_or(0));
+        let deadline = self.wait.map(|_| self.deadline);
+        let mut statuses = committer.statuses_since(first_block, &ids, deadline).await;
         let mut unreported = Vec::new();
         for (outcome, status) in ordered.iter().zip(&mut statuses) {
             // An event that this request has added cannot have been reported before.

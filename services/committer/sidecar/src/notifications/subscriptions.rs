@@ -4,11 +4,12 @@
 //! Each id of a request gets exactly one outcome: its status, a timeout or a rejection.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
+use foldhash::{HashMap, HashSet, HashSetExt};
 use selvage_config::Notification;
 use selvage_ledger::{Height, Status, TX_ID_BYTES_MAX};
 use selvage_proto::committerpb::{NotificationResponse, RejectedTxIds, TxStatus};
@@ -30,7 +31,7 @@ pub(super) struct Subscriptions {
     /// Unfinished requests, with the ids that each still awaits.
     requests: BTreeMap<RequestId, (StreamId, HashSet<SharedTxId>)>,
     /// The unfinished requests that wait for each id.
-    awaited: HashMap<SharedTxId, BTreeSet<RequestId>>,
+    awaited: HashMap<SharedTxId, Waiters>,
     /// The total number of ids in `requests`.
     active: usize,
     /// Awaited ids that have not been looked up in the database, and so may already have a status.
@@ -45,6 +46,33 @@ struct Subscriber {
     requests: BTreeSet<RequestId>,
     statuses: VecDeque<TxStatus>,
     timeouts: VecDeque<String>,
+}
+
+/// Whether a request's ids may already have a status, which only the database can tell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lookup {
+    Needed,
+    Skipped,
+}
+
+/// The requests that wait for one id. There is seldom more than one, and that takes no allocation.
+#[derive(Default)]
+struct Waiters {
+    one: Option<RequestId>,
+    others: BTreeSet<RequestId>,
+}
+
+impl Waiters {
+    fn insert(&mut self, request: RequestId) {
+        self.others.extend(self.one.replace(request));
+    }
+
+    /// Removes `request`, and returns whether it was the last.
+    fn remove(&mut self, request: RequestId) -> bool {
+        self.one.take_if(|one| *one == request);
+        self.others.remove(&request);
+        self.one.is_none() && self.others.is_empty()
+    }
 }
 
 impl Subscriptions {
@@ -70,6 +98,7 @@ impl Subscriptions {
         &mut self,
         stream: StreamId,
         ids: Vec<String>,
+        lookup: Lookup,
         timeout: Option<Duration>,
         now: Instant,
     ) -> Option<RejectedTxIds> {
@@ -88,7 +117,7 @@ impl Subscriptions {
         self.serial += 1;
         let request = (now + timeout, self.serial);
 
-        let (mut taken, mut excess) = (HashSet::new(), BTreeSet::new());
+        let (mut taken, mut excess) = (HashSet::with_capacity(ids.len()), BTreeSet::new());
         for id in ids {
             if self.active + taken.len() < max_active_tx_ids {
                 taken.insert(SharedTxId::from(id));
@@ -98,7 +127,9 @@ impl Subscriptions {
         }
         for id in &taken {
             self.awaited.entry(Arc::clone(id)).or_default().insert(request);
-            self.unchecked.insert(Arc::clone(id));
+        }
+        if lookup == Lookup::Needed {
+            self.unchecked.extend(taken.iter().cloned());
         }
         if !taken.is_empty() {
             self.active += taken.len();
@@ -113,9 +144,9 @@ impl Subscriptions {
 
     /// Queues the stored status of `id` for every stream that waits for it.
     pub(super) fn resolve(&mut self, id: &str, height: Height, status: Status) {
-        let Some(requests) = self.awaited.remove(id) else { return };
+        let Some(Waiters { one, others }) = self.awaited.remove(id) else { return };
         self.unchecked.remove(id);
-        for request in requests {
+        for request in others.into_iter().chain(one) {
             let (stream, ids) =
                 self.requests.get_mut(&request).expect("an awaited id has a request");
             let subscriber = self.streams.entry(*stream).or_default();
@@ -191,9 +222,7 @@ impl Subscriptions {
         let (_, ids) = self.requests.remove(&request).expect("a request ends once");
         self.active -= ids.len();
         for id in &ids {
-            let others = self.awaited.get_mut(id).expect("a request's ids are awaited");
-            others.remove(&request);
-            if others.is_empty() {
+            if self.awaited.get_mut(id).expect("a request's ids are awaited").remove(request) {
                 self.awaited.remove(id);
                 self.unchecked.remove(id);
             }

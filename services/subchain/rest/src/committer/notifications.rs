@@ -3,9 +3,9 @@
 //! All requests share one stream, because a sidecar limits its number of streams. The first
 //! subscription opens the stream, and the first one after a failure opens it again.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use selvage_client::grpc::Channel;
 use selvage_ledger::{BlockNumber, Status};
@@ -17,7 +17,7 @@ use selvage_proto::{
     sized,
 };
 use selvage_telemetry::Causes;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 /// The capacity of the queue of subscriptions. When it is full, further subscribers wait.
@@ -39,16 +39,23 @@ struct Reported {
     on_earlier_streams: u64,
 }
 
-/// Transaction ids, each with the channel for its status, and how long the sidecar should wait.
+/// Transaction ids, each with its index in the subscriber's list, and how long the sidecar should
+/// wait.
 struct Subscription {
-    ids: Vec<(String, oneshot::Sender<Status>)>,
+    ids: Vec<(usize, String)>,
+    /// No earlier block holds any of the ids.
+    first_block: BlockNumber,
     timeout: Duration,
+    answers: Answers,
 }
 
-/// The channels of the subscribers that are waiting for each id. Dropping a channel tells its
-/// subscriber that there is no status.
+/// Carries the index and the status of each id of one subscription, and has room for all of them.
+/// It closes once every id has had its outcome, which need not be a status.
+type Answers = mpsc::Sender<(usize, Status)>;
+
+/// The subscribers that are waiting for each id, with the id's index in each one's list.
 #[derive(Default)]
-struct Subscribers(HashMap<String, Vec<oneshot::Sender<Status>>>);
+struct Subscribers(HashMap<String, Vec<(usize, Answers)>>);
 
 impl Notifications {
     /// Starts the task, which does not connect until the first subscription.
@@ -74,23 +81,23 @@ impl Notifications {
     }
 
     /// Subscribes once to the `ids` that have no status yet, and fills in the statuses that arrive.
+    /// No block before `first_block` may hold any of the ids.
     pub(super) async fn fill(
         &self,
         ids: &[&str],
+        first_block: BlockNumber,
         statuses: &mut [Option<Status>],
         timeout: Duration,
     ) {
-        let unknown = ids.iter().zip(statuses).filter(|(_, status)| status.is_none());
-        let (ids, answers): (_, Vec<_>) = unknown
-            .map(|(&id, status)| {
-                let (sender, answer) = oneshot::channel();
-                ((id.to_owned(), sender), (answer, status))
-            })
-            .unzip();
-        let _ = self.subscriptions.send(Subscription { ids, timeout }).await;
-        // The answers are awaited concurrently, so that cancelling loses none that has arrived.
-        join_all(answers.into_iter().map(|(answer, status)| async { *status = answer.await.ok() }))
-            .await;
+        let unknown = (0..ids.len()).filter(|index| statuses[*index].is_none());
+        let ids = unknown.map(|index| (index, ids[index].to_owned())).collect();
+        let (answers, mut answered) = mpsc::channel(statuses.len().max(1));
+        let _ = self.subscriptions.send(Subscription { ids, first_block, timeout, answers }).await;
+        // All waiting answers are taken at once, so that cancelling loses none that has arrived.
+        let mut arrived = Vec::new();
+        while answered.recv_many(&mut arrived, statuses.len()).await > 0 {
+            arrived.drain(..).for_each(|(index, status)| statuses[index] = Some(status));
+        }
     }
 
     /// Returns whether this process had a status from block `number` or a later one when the stream
@@ -143,8 +150,8 @@ async fn run_stream(
                 for event in response.tx_status_events {
                     let Some(tx) = event.r#ref else { continue };
                     reported.lock().include(BlockNumber(tx.block_num));
-                    for subscriber in subscribers.0.remove(&tx.tx_id).into_iter().flatten() {
-                        let _ = subscriber.send(Status(event.status));
+                    for (index, answers) in subscribers.0.remove(&tx.tx_id).into_iter().flatten() {
+                        let _ = answers.try_send((index, Status(event.status)));
                     }
                 }
                 let rejected = response.rejected_tx_ids.unwrap_or_default().tx_ids;
@@ -158,16 +165,18 @@ async fn run_stream(
 
 impl Subscribers {
     /// Registers a subscription's channels, and returns the request to send to the sidecar.
-    fn add(&mut self, Subscription { ids, timeout }: Subscription) -> NotificationRequest {
-        let mut tx_ids: Vec<_> = ids.iter().map(|(id, _)| id.clone()).collect();
+    fn add(&mut self, subscription: Subscription) -> NotificationRequest {
+        let Subscription { ids, first_block, timeout, answers } = subscription;
+        let mut tx_ids: Vec<_> = ids.iter().map(|(_, id)| id.clone()).collect();
         // The events of an atomic group all wait for the same transaction.
         tx_ids.dedup();
-        for (id, subscriber) in ids {
-            self.0.entry(id).or_default().push(subscriber);
+        for (index, id) in ids {
+            self.0.entry(id).or_default().push((index, answers.clone()));
         }
         NotificationRequest {
             tx_status_request: Some(TxIDsBatch { tx_ids }),
             timeout: timeout.try_into().ok(),
+            first_block: first_block.0,
         }
     }
 }

@@ -36,8 +36,8 @@ fn assert_nothing_is_left(all: &Subscriptions) {
 fn status_racing_the_timeout_gives_one_outcome_and_no_empty_message() {
     let (mut all, now) = (subscriptions(), Instant::now());
     let stream = all.open();
-    all.subscribe(stream, ids("early early"), Some(SECOND), now);
-    all.subscribe(stream, ids("late"), Some(SECOND), now);
+    all.subscribe(stream, ids("early early"), Lookup::Needed, Some(SECOND), now);
+    all.subscribe(stream, ids("late"), Lookup::Needed, Some(SECOND), now);
 
     commit(&mut all, "early");
     all.expire(now + SECOND);
@@ -54,7 +54,7 @@ fn each_subscriber_has_its_own_outcome() {
     let (mut all, now) = (subscriptions(), Instant::now());
     let [hasty, patient, gone] = [(); 3].map(|()| all.open());
     for (stream, timeout) in [(hasty, Some(SECOND)), (patient, None), (gone, None)] {
-        all.subscribe(stream, ids("a"), timeout, now);
+        all.subscribe(stream, ids("a"), Lookup::Needed, timeout, now);
     }
     all.close(gone);
     all.expire(now + SECOND);
@@ -69,7 +69,9 @@ fn each_subscriber_has_its_own_outcome() {
 fn large_request_is_rejected_whole_and_the_global_limit_rejects_the_excess() {
     let (mut all, now) = (subscriptions(), Instant::now());
     let stream = all.open();
-    let mut rejected = |text: &str| all.subscribe(stream, ids(text), None, now).map(|it| it.tx_ids);
+    let mut rejected = |text: &str| {
+        all.subscribe(stream, ids(text), Lookup::Needed, None, now).map(|it| it.tx_ids)
+    };
     let long = "x".repeat(TX_ID_BYTES_MAX + 1);
     assert_eq!(rejected(&long), Some(ids(&long)));
     assert_eq!(rejected("a b c d"), Some(ids("a b c d")));
@@ -84,7 +86,7 @@ fn missing_or_excessive_timeout_becomes_the_longest() {
     for timeout in [None, Some(Duration::ZERO), Some(Duration::MAX)] {
         let (mut all, now) = (subscriptions(), Instant::now());
         let stream = all.open();
-        all.subscribe(stream, ids("a"), timeout, now);
+        all.subscribe(stream, ids("a"), Lookup::Needed, timeout, now);
         assert_eq!(all.deadline(), Some(now + all.limits.max_timeout.0));
     }
 }
@@ -93,10 +95,23 @@ fn missing_or_excessive_timeout_becomes_the_longest() {
 fn failed_lookup_is_repeated_for_ids_that_are_still_awaited() {
     let mut all = subscriptions();
     let stream = all.open();
-    all.subscribe(stream, ids("a b"), None, Instant::now());
+    all.subscribe(stream, ids("a b"), Lookup::Needed, None, Instant::now());
     let taken = [all.take_unchecked(1), all.take_unchecked(5)].concat();
     assert_eq!(taken.len(), 2);
     commit(&mut all, "a");
     all.return_unchecked(taken);
     assert_eq!(all.take_unchecked(5), ids("b"));
+}
+
+#[test]
+fn id_is_looked_up_only_if_one_of_its_requests_needs_that() {
+    let (mut all, now) = (subscriptions(), Instant::now());
+    let stream = all.open();
+    all.subscribe(stream, ids("b"), Lookup::Needed, None, now);
+    all.subscribe(stream, ids("a b"), Lookup::Skipped, None, now);
+    assert_eq!(all.take_unchecked(5), ids("b"));
+    commit(&mut all, "a");
+    commit(&mut all, "b");
+    assert_eq!(outcomes(&mut all, stream), Some([ids("a b b"), vec![]]));
+    assert_nothing_is_left(&all);
 }

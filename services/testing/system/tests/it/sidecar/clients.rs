@@ -128,6 +128,7 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
             tx_ids: ids.iter().map(ToString::to_string).collect(),
         }),
         timeout: timeout.0.try_into().ok(),
+        first_block: 0,
     };
     let longest = Interval::default();
     let requests =
@@ -154,6 +155,15 @@ async fn each_id_gets_one_outcome_and_a_final_one_gets_it_at_once() {
     );
     let mut replies = client.open_notification_stream(requests).await.unwrap().into_inner();
     assert_eq!(next(&mut replies).await.timeout_tx_ids, ["never"]);
+
+    // A request that names its first block is answered whether or not the sidecar has that block.
+    let from = |first_block, id| NotificationRequest { first_block, ..request(&[id], longest) };
+    let requests = stream::iter([from(3, "later"), from(2, "future")]);
+    let mut replies = client.open_notification_stream(requests).await.unwrap().into_inner();
+    assert_eq!(next(&mut replies).await, committed(BlockNumber(2), "future"));
+    setup.chain.add(vec![setup.chain.creation("later", "newer")]);
+    setup.commit().await;
+    assert_eq!(next(&mut replies).await, committed(BlockNumber(3), "later"));
 }
 
 #[tokio::test]
@@ -262,6 +272,7 @@ async fn request_may_be_as_large_as_the_largest_subscription() {
     let request = NotificationRequest {
         tx_status_request: Some(TxIDsBatch { tx_ids: ids }),
         timeout: Interval::millis(1).0.try_into().ok(),
+        first_block: 0,
     };
     for (ids_max, expected) in [(1000, Err(Code::OutOfRange)), (2000, Ok(1))] {
         let setup = Setup::new(|config| config.notification.max_tx_ids_per_request = ids_max).await;
