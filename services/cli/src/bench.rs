@@ -65,6 +65,9 @@ pub(crate) struct Bench {
     /// repeated
     #[arg(long, value_name = "ID", requires = "coordinator", conflicts_with = "database")]
     pid: Vec<u32>,
+    /// Measure only a coordinator, with a verifier and a VC that answer at once and store nothing
+    #[arg(long, conflicts_with_all = ["database", "coordinator"])]
+    coordinator_alone: bool,
     /// A shell command to run between loading and measuring, for example to vacuum the database
     #[arg(long, value_name = "COMMAND")]
     after_load: Option<String>,
@@ -128,6 +131,7 @@ impl Bench {
         let target = match (self.coordinator, self.database) {
             (Some(endpoint), _) => Target::Coordinator(endpoint, self.pid),
             (None, Some(url)) => Target::Postgres(url),
+            (None, None) if self.coordinator_alone => Target::CoordinatorAlone,
             (None, None) => Target::Embedded,
         };
         let logs = Logging { log_spec: "error".into(), ..Logging::default() };
@@ -144,6 +148,7 @@ impl Bench {
             ("--rate", self.rate.is_some()),
             ("--database", self.database.is_some()),
             ("--coordinator", self.coordinator.is_some()),
+            ("--coordinator-alone", self.coordinator_alone),
             ("--after-load", self.after_load.is_some()),
         ];
         let (of_load, url) =

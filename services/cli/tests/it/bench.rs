@@ -36,9 +36,19 @@ async fn every_workload_commits_on_the_embedded_store() {
         assert_eq!(report["transactions"], 40, "{report}");
         assert!(report["tx_per_second"].as_f64().unwrap() > 0.0, "{report}");
         assert_eq!(report["scheduled_tx_per_second"].is_u64(), workload == "latency", "{report}");
+        let has_probe = report["worst_sync_ms"].as_f64().is_some_and(|worst| worst > 0.0);
+        assert_eq!(has_probe, workload == "latency", "{report}");
         let [p50, p99] = ["p50", "p99"].map(|name| report["latency_ms"][name].as_f64().unwrap());
         assert!(0.0 < p50 && p50 <= p99, "{report}");
     }
+}
+
+#[tokio::test]
+async fn a_coordinator_is_measured_alone() {
+    let report = report("--workload hot --keys 50 --transactions 600 --coordinator-alone").await;
+    assert_eq!(report["transactions"], 600, "{report}");
+    assert!(report["pipeline"].as_str().unwrap().starts_with("the coordinator alone"), "{report}");
+    assert!(report["cpu_us_per_tx"]["driver"].is_f64(), "{report}");
 }
 
 #[tokio::test]

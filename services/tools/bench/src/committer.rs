@@ -20,6 +20,7 @@ use crate::{
     error::Error,
     generator::{Generator, KEYS_PER_LOAD},
     report::Report,
+    sync_probe::SyncProbe,
     tracker::StatusTracker,
     usage::{self, CpuTimes},
     workload::{self, Access, KEYS_MIN, Workload},
@@ -127,12 +128,14 @@ impl Bench {
         };
         self.driver.send_all(&warm_up, pace, &mut StatusTracker::default()).await?;
 
+        let probe = rate.map(|_| SyncProbe::start()).transpose().map_err(Error::SyncProbe)?;
         let processes = &self.pipeline.processes;
         let mut tracker = StatusTracker::default();
         let (cpu_before, start) = (CpuTimes::now(processes), Instant::now());
         let limit = plan.time_limit.unwrap_or(Duration::MAX);
         let sent = timeout(limit, self.driver.send_all(&measured, pace, &mut tracker)).await;
         let (seconds, cpu_after) = (start.elapsed().as_secs_f64(), CpuTimes::now(processes));
+        let worst_sync = probe.map(SyncProbe::finish).transpose().map_err(Error::SyncProbe)?;
 
         let stopped_at_time_limit = sent.ok().transpose()?.is_none();
         let transactions = tracker.answered();
@@ -148,6 +151,7 @@ impl Bench {
             scheduled_tx_per_second: rate,
             stopped_at_time_limit,
             latency_ms: tracker.percentiles(),
+            worst_sync_ms: worst_sync.map(|worst| worst.as_secs_f64() * 1e3),
             cpu_us_per_tx: cpu_after.per_transaction(&cpu_before, transactions),
             peak_memory_bytes: usage::peak_memory_bytes(processes),
             pipeline: self.pipeline.description.clone(),

@@ -34,4 +34,6 @@ pub enum Error {
     NothingMeasured,
     #[error("cannot keep the signed blocks in a temporary file")]
     BlockFile(#[source] io::Error),
+    #[error("cannot time the syncs of a temporary file")]
+    SyncProbe(#[source] io::Error),
 }

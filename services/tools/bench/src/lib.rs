@@ -12,6 +12,8 @@ pub mod launch;
 pub mod ordering;
 mod report;
 pub mod search;
+mod stand_in;
+mod sync_probe;
 mod tracker;
 mod usage;
 pub mod wait;

@@ -27,6 +27,9 @@ pub struct Report {
     /// The time from sending a transaction, or from when it was due to be sent, to receiving its
     /// status.
     pub latency_ms: Percentiles,
+    /// In a run at a fixed rate, the slowest sync of 4 KiB under `TMPDIR`. A commit to the same disk
+    /// may have had to wait as long.
+    pub worst_sync_ms: Option<f64>,
     /// CPU time per transaction.
     pub cpu_us_per_tx: Cpu,
     /// The sum of the peak resident memory of the pipeline's processes.
@@ -79,6 +82,9 @@ impl fmt::Display for Report {
         }
         writeln!(f, "\nthroughput   {tx_per_second:.0} tx/s")?;
         writeln!(f, "latency      {} ms", self.latency_ms)?;
+        if let Some(worst) = self.worst_sync_ms {
+            writeln!(f, "disk         worst sync of 4 KiB {worst:.2} ms")?;
+        }
 
         let Cpu { pipeline, driver, machine } = self.cpu_us_per_tx;
         let shares: Vec<_> =

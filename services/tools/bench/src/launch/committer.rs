@@ -17,6 +17,7 @@ use tokio::process::{Child, Command};
 use crate::{
     committer::{Bench, Pipeline, Plan},
     report::Report,
+    stand_in,
 };
 
 /// The pipeline that a benchmark runs against.
@@ -26,6 +27,9 @@ pub enum Target {
     /// A coordinator, a verifier and a VC as child processes, on the PostgreSQL database at this
     /// URL.
     Postgres(String),
+    /// A coordinator as a child process, with a verifier and a VC in this process that answer at
+    /// once.
+    CoordinatorAlone,
     /// A running coordinator, and the ids of the local processes whose CPU time and memory to
     /// measure.
     Coordinator(Endpoint, Vec<u32>),
@@ -71,6 +75,17 @@ pub async fn run(plan: Plan, target: Target, after_load: Option<&str>) -> anyhow
             children.stop().await;
             report
         }
+        Target::CoordinatorAlone => {
+            let peers = stand_in::start().await?;
+            let (mut children, coordinator) = Children::start_coordinator(&peers.endpoint())?;
+            let description = "the coordinator alone; the driver stands in for a verifier and a VC";
+            let report = tokio::select! {
+                report = drive(coordinator, children.ids(), description) => report,
+                failure = children.failure() => Err(failure),
+            };
+            children.stop().await;
+            report
+        }
         Target::Coordinator(endpoint, processes) => {
             let description = match Vec::from_iter(processes.iter().map(u32::to_string)) {
                 ids if ids.is_empty() => format!("at {endpoint}; name its processes with --pid"),
@@ -99,30 +114,39 @@ impl Children {
     /// Starts a verifier, a VC and a coordinator, and returns them with the coordinator's endpoint.
     fn start(url: &str) -> anyhow::Result<(Self, Endpoint)> {
         let [verifier, vc, coordinator] = free_endpoints().context("cannot find a free port")?;
-        let start = |service, endpoint: &Endpoint, settings: &[String]| {
-            let child = Command::new(env::current_exe()?)
-                .args(["start", service, "--listen", &endpoint.to_string()])
-                .args(["--set=monitoring.endpoint=127.0.0.1:0", "--set=logging.logSpec=error"])
-                .args(settings.iter().map(|setting| format!("--set={setting}")))
-                // Pass the URL in the environment: it may hold a password, and other users can read
-                // a command line.
-                .env("SC_VC_DATABASE_URL", url)
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .kill_on_drop(true)
-                .spawn();
-            anyhow::Ok((service, child.with_context(|| format!("cannot start the {service}"))?))
-        };
+        let mut children = Self(Vec::new());
+        children.add("verifier", &mut service("verifier", &verifier)?)?;
+        // Pass the URL in the environment: it may hold a password, and other users can read a
+        // command line.
+        children.add("vc", service("vc", &vc)?.env("SC_VC_DATABASE_URL", url))?;
+        children.add_coordinator(&coordinator, &verifier, &vc)?;
+        Ok((children, coordinator))
+    }
+
+    /// Starts only a coordinator, whose verifier and VC are both at `peers`.
+    fn start_coordinator(peers: &Endpoint) -> anyhow::Result<(Self, Endpoint)> {
+        let [coordinator, ..] = free_endpoints().context("cannot find a free port")?;
+        let mut children = Self(Vec::new());
+        children.add_coordinator(&coordinator, peers, peers)?;
+        Ok((children, coordinator))
+    }
+
+    fn add_coordinator(
+        &mut self,
+        endpoint: &Endpoint,
+        verifier: &Endpoint,
+        vc: &Endpoint,
+    ) -> anyhow::Result<()> {
         let pools = [
-            format!("verifier.endpoints={verifier}"),
-            format!("validator-committer.endpoints={vc}"),
+            format!("--set=verifier.endpoints={verifier}"),
+            format!("--set=validator-committer.endpoints={vc}"),
         ];
-        let children = vec![
-            start("verifier", &verifier, &[])?,
-            start("vc", &vc, &[])?,
-            start("coordinator", &coordinator, &pools)?,
-        ];
-        Ok((Self(children), coordinator))
+        self.add("coordinator", service("coordinator", endpoint)?.args(pools))
+    }
+
+    fn add(&mut self, name: &'static str, command: &mut Command) -> anyhow::Result<()> {
+        self.0.push((name, command.spawn().with_context(|| format!("cannot start the {name}"))?));
+        Ok(())
     }
 
     fn ids(&self) -> Vec<u32> {
@@ -149,6 +173,18 @@ impl Children {
             let _ = child.kill().await;
         }
     }
+}
+
+/// Returns the command that runs the service `name` on `endpoint`.
+fn service(name: &str, endpoint: &Endpoint) -> anyhow::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command
+        .args(["start", name, "--listen", &endpoint.to_string()])
+        .args(["--set=monitoring.endpoint=127.0.0.1:0", "--set=logging.logSpec=error"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .kill_on_drop(true);
+    Ok(command)
 }
 
 /// Finds three loopback ports that are free now. They lie below the ephemeral port range, so one
