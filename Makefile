@@ -153,7 +153,7 @@ lint: lint-clients
 
 # Lints all Python, TypeScript and JavaScript, including the scripts outside clients/.
 lint-clients: $(PYTHON_TOOLS) $(NODE_TOOLS)
-	target/python/bin/ruff check --no-cache . scripts/check-links
+	target/python/bin/ruff check --no-cache . scripts/check-links scripts/compare-committers
 	target/python/bin/ruff format --no-cache --check clients/python $(CONSOLE)
 	cd clients/python && ../../target/python/bin/mypy --strict --cache-dir ../../target/mypy
 	cd clients/typescript && npm run lint
