@@ -6,6 +6,7 @@
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
+mod backlog;
 mod committer;
 mod decide;
 mod metrics;

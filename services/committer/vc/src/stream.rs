@@ -1,8 +1,7 @@
 //! Serves one stream of batches, with a reader task, a queue and a few workers.
 //!
-//! A worker takes all the batches that are waiting, so commits grow under a backlog and a single
-//! batch starts at once. Batches in flight are independent of each other, so they may be committed
-//! together and answered in any order.
+//! Batches in flight are independent of each other, so they may be committed together and answered
+//! in any order.
 
 use std::sync::Arc;
 
@@ -12,7 +11,7 @@ use selvage_config::ResourceLimits;
 use selvage_ledger::{self as ledger, view::VcTxView};
 use selvage_proto::{committerpb::TxStatusBatch, packed::servicepb::VcBatch};
 use selvage_state::Error;
-use selvage_task::queue::{self, Limits, Receiver, Sender};
+use selvage_task::queue::{self, Limits, Sender};
 use selvage_telemetry::{
     Causes,
     metrics::GaugeShare,
@@ -23,29 +22,16 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 use tracing::Instrument;
 
-use crate::{committer::Committer, metrics::METRICS};
+use crate::{
+    backlog::{Backlog, Waiting},
+    committer::Committer,
+    metrics::METRICS,
+};
 
 const QUEUE: Limits = Limits { items: 32_768, bytes: 32 << 20 };
-/// The most bytes that a worker joins into one commit.
-const JOINED_BYTES_MAX: usize = 32 << 20;
 
 pub(crate) type Answers = BoxStream<'static, tonic::Result<TxStatusBatch>>;
 type Answer = (tonic::Result<TxStatusBatch>, GaugeShare);
-
-/// A batch in the queue. Its span and its count in the gauge end when a worker takes it.
-struct Waiting {
-    batch: VcBatch,
-    bytes: usize,
-    _counted: GaugeShare,
-    _queued: Spans,
-}
-
-impl Waiting {
-    fn new(batch: VcBatch, bytes: usize) -> Self {
-        let _queued = Spans::under(Context::parse_all(&batch.traces), "vc.queue");
-        Self { batch, bytes, _counted: GaugeShare::new(&METRICS.batches_waiting, 1), _queued }
-    }
-}
 
 /// Returns the stream of answers to `requests`, and a future that supervises the work. The future
 /// ends when every request is answered, the caller disconnects, a task fails, or `stop` is
@@ -61,12 +47,12 @@ pub(crate) fn open(
     let (answers, answers_out) = queue::bounded::<Answer>("vc.answers", QUEUE);
     let mut tasks = JoinSet::new();
     tasks.spawn(read(requests, batches_in));
+    let backlog = Arc::new(Backlog::new(batches, limits.max_transaction_batch_size));
     for _ in 0..limits.max_workers_for_committer.clamp(1, 256) {
         let worker = Worker {
             committer: Arc::clone(&committer),
-            batches: batches.clone(),
+            backlog: Arc::clone(&backlog),
             answers: answers.clone(),
-            transactions_max: limits.max_transaction_batch_size,
         };
         tasks.spawn(worker.run());
     }
@@ -97,8 +83,9 @@ async fn first_failure(tasks: &mut JoinSet<tonic::Result<()>>) -> tonic::Result<
 async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> tonic::Result<()> {
     while let Some(batch) = requests.message().await? {
         METRICS.received.inc_by(batch.transactions.len() as u64);
-        let bytes = batch.encoded_len();
-        if batches.send(Waiting::new(batch, bytes), bytes).await.is_err() {
+        let waiting = Waiting::new(batch);
+        let bytes = waiting.bytes;
+        if batches.send(waiting, bytes).await.is_err() {
             break;
         }
     }
@@ -107,21 +94,20 @@ async fn read(mut requests: Streaming<VcBatch>, batches: Sender<Waiting>) -> ton
 
 struct Worker {
     committer: Arc<Committer>,
-    batches: Receiver<Waiting>,
+    backlog: Arc<Backlog>,
     answers: Sender<Answer>,
-    transactions_max: usize,
 }
 
 impl Worker {
     async fn run(self) -> tonic::Result<()> {
-        while let Some(first) = self.batches.recv().await {
-            let joined = join(first, &self.batches, self.transactions_max);
+        while let Some((joined, in_progress)) = self.backlog.next_commit().await {
             let parents = joined.iter().flat_map(|batch| Context::parse_all(&batch.traces));
             let spans = Spans::under(parents, "vc.commit");
             let scope = spans.first();
             let txs = parse(&joined)?;
             let statuses =
                 self.commit(&joined[0].incarnation, &txs, spans).instrument(scope).await?;
+            drop(in_progress);
             METRICS.answered(&statuses);
 
             let refs = txs.into_iter().map(|tx| tx.tx().expect("every ref was checked").into());
@@ -168,42 +154,4 @@ fn parse(joined: &[VcBatch]) -> tonic::Result<Vec<VcTxView<'_>>> {
         txs.push(tx);
     }
     Ok(txs)
-}
-
-/// Returns `first`, followed by as many queued batches as fit in the same commit.
-fn join(first: Waiting, queue: &Receiver<Waiting>, transactions_max: usize) -> Vec<VcBatch> {
-    let (mut transactions, mut bytes) = (first.batch.transactions.len(), first.bytes);
-    let mut joined = vec![first.batch];
-    while let Some(next) = queue.try_recv() {
-        transactions += next.batch.transactions.len();
-        bytes += next.bytes;
-        let fits = transactions <= transactions_max && bytes <= JOINED_BYTES_MAX;
-        if !fits || next.batch.incarnation != joined[0].incarnation {
-            let bytes = next.bytes;
-            queue.requeue(next, bytes);
-            break;
-        }
-        joined.push(next.batch);
-    }
-    joined
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn waiting_batches_are_joined_whole_and_within_one_incarnation() {
-        let (sender, queue) = queue::bounded("test", QUEUE);
-        for (size, incarnation) in [(4, "a"), (6, "a"), (1, "a"), (30, "a"), (1, "a"), (1, "b")] {
-            let transactions = vec![Default::default(); size];
-            let batch = VcBatch { transactions, incarnation: incarnation.into(), traces: vec![] };
-            sender.push(Waiting::new(batch, 1), 1);
-        }
-        let commits = std::iter::from_fn(|| Some(join(queue.try_recv()?, &queue, 10)));
-        let sizes: Vec<Vec<_>> = commits
-            .map(|joined| joined.iter().map(|one| one.transactions.len()).collect())
-            .collect();
-        assert_eq!(sizes, [vec![4, 6], vec![1], vec![30], vec![1], vec![1]]);
-    }
 }

@@ -163,6 +163,9 @@ impl<'a> Step<'a> {
     }
 
     /// Returns the step's SQL, and adds its parameters to `bind`.
+    ///
+    /// Arrays are unnested in a select list, which yields one row at a time. In `FROM`, the server
+    /// would first copy each array into a buffer of rows, and spill a large one to disk.
     fn sql(&self, bind: &mut Parameters<'a>) -> String {
         match *self {
             Self::Incarnation(expected) => format!(
@@ -170,7 +173,7 @@ impl<'a> Step<'a> {
                 bind.one(expected, "text"),
             ),
             Self::Statuses(rows) => format!(
-                "INSERT INTO tx_status (tx_id, status, height) SELECT * FROM unnest({}, {}, {})",
+                "INSERT INTO tx_status (tx_id, status, height) SELECT {}, {}, {}",
                 bind.column(rows, "bytea", |(id, _)| id.as_bytes()),
                 bind.column(rows, "integer", |(_, outcome)| outcome.status.0),
                 bind.column(rows, "bytea", |(_, outcome)| {
@@ -180,13 +183,13 @@ impl<'a> Step<'a> {
                 }),
             ),
             Self::Checks(id, rows) => format!(
-                "SELECT 1 FROM unnest({}, {}) given (key, version) WHERE given.version \
+                "SELECT 1 FROM (SELECT {}, {}) given (key, version) WHERE given.version \
                  IS NOT DISTINCT FROM (SELECT version FROM ns_{id} WHERE key = given.key)",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bigint", |row| row.version.map(bigint)),
             ),
             Self::Inserts(id, rows) => format!(
-                "INSERT INTO ns_{id} (key, value, version) SELECT * FROM unnest({}, {}, {})",
+                "INSERT INTO ns_{id} (key, value, version) SELECT {}, {}, {}",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bytea", |row| stored(row.value)),
                 bind.column(rows, "bigint", |row| bigint(row.version)),
@@ -195,7 +198,7 @@ impl<'a> Step<'a> {
             // join. This form has only one plan, which is an index lookup for each key.
             Self::Updates(id, rows) => format!(
                 "UPDATE ns_{id} stored SET value = given.value, version = given.after \
-                 FROM unnest({}, {}, {}, {}) given (key, value, before, after) \
+                 FROM (SELECT {}, {}, {}, {}) given (key, value, before, after) \
                  WHERE stored.key = ANY (ARRAY[given.key]) AND stored.version - given.before = 0",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bytea", |row| stored(row.value)),
@@ -204,7 +207,7 @@ impl<'a> Step<'a> {
             ),
             Self::Overwrites(id, rows) => format!(
                 "INSERT INTO ns_{id} AS stored (key, value, version) \
-                 SELECT * FROM unnest({}, {}, {}) ON CONFLICT (key) DO UPDATE \
+                 SELECT {}, {}, {} ON CONFLICT (key) DO UPDATE \
                  SET value = excluded.value, version = stored.version + excluded.version + 1",
                 bind.column(rows, "bytea", |row| row.key),
                 bind.column(rows, "bytea", |row| stored(row.value)),
@@ -259,13 +262,14 @@ impl<'a> Parameters<'a> {
         format!("${}::{sql_type}", self.0.len())
     }
 
+    /// Adds an array with one `cell` for each of `rows`, and returns the expression that unnests it.
     fn column<R, T: ToSql + Send + Sync + 'a>(
         &mut self,
         rows: &'a [R],
         sql_type: &str,
         cell: impl FnMut(&'a R) -> T,
     ) -> String {
-        self.one(rows.iter().map(cell).collect::<Vec<_>>(), sql_type) + "[]"
+        format!("unnest({}[])", self.one(rows.iter().map(cell).collect::<Vec<_>>(), sql_type))
     }
 
     async fn execute(&self, client: &ClientWrapper, sql: &str) -> Result<u64, Error> {
