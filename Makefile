@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive simulate chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -86,6 +86,14 @@ archive:
 	scripts/install-tools test
 	tools=$$(scripts/install-archive-tools) && \
 		PATH="$$tools:$$PATH" cargo test --locked --workspace --test archive -- --nocapture
+
+# Runs the ordering service's simulation with SEEDS, which is one seed or a range, on every core.
+# `make test` runs a few seeds.
+SEEDS ?= 0..1000
+simulate:
+	scripts/install-tools build
+	SELVAGE_MAKE_SIMULATE=1 SELVAGE_SEEDS=$(SEEDS) cargo test --locked -p selvage-ordering --lib \
+		--config profile.dev.package.selvage-ordering.opt-level=2 no_seed -- --nocapture
 
 # Runs every service as a process, and injects FAULTS faults. `make test` injects each kind once.
 FAULTS ?= 200
