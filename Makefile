@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive simulate chaos sweep fuzz overload e2e upgrade upgrade-cluster interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive simulate chaos sweep fuzz overload e2e upgrade upgrade-cluster constant-time interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -121,6 +121,12 @@ overload:
 	scripts/install-tools build
 	$(if $(SELVAGE_BIN),SELVAGE_BIN="$(abspath $(SELVAGE_BIN))") SELVAGE_SECONDS=$(DURATION) \
 		cargo test --locked --workspace --test it overload:: -- --nocapture --test-threads 1
+
+# Checks under Valgrind that the optimised program signs batches in constant time. It needs AVX2.
+constant-time: build
+	scripts/install-tools valgrind
+	cargo build --locked --release --package selvage-p256-simd --example constant_time
+	scripts/check-constant-time target/release/selvage target/release/examples/constant_time
 
 # Tests the operator and the services in real pods, in a cluster that it creates and deletes.
 e2e:

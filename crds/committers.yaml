@@ -541,6 +541,12 @@ spec:
                       this namespace, and each internal port only to the pods that call it.
                     type: boolean
                 type: object
+              p256Implementation:
+                description: Which code handles P-256 signatures.
+                enum:
+                - Auto
+                - Library
+                type: string
               pod:
                 description: Metadata and scheduling options for all pods of the resource.
                 properties:

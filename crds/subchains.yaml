@@ -1194,6 +1194,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              p256Implementation:
+                description: Which code handles P-256 signatures.
+                enum:
+                - Auto
+                - Library
+                type: string
               peers:
                 description: >-
                   The SubChains with which this chain may commit cross-chain transactions. Each

@@ -40,6 +40,29 @@ section! {
         logging: Logging = Logging::default(),
         /// Where the pods send their traces. Changing these settings restarts the pods.
         telemetry: Telemetry = Telemetry::default(),
+        /// Which code signs a SubChain's bulk events and verifies a Committer's P-256 signatures.
+        /// The default is Auto, the fastest code for the processor that passes its self-test.
+        /// Library uses only AWS-LC, and needs a release later than 0.1.0.
+        p256_implementation: Option<P256Implementation> = None,
+    }
+}
+
+/// Which code handles P-256 signatures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum P256Implementation {
+    /// The fastest code for the processor that passes its self-test.
+    Auto,
+    /// Only the library AWS-LC.
+    Library,
+}
+
+impl Common {
+    /// Returns the services' setting `p256-implementation`.
+    pub(crate) fn p256_setting(&self) -> selvage_config::P256Implementation {
+        match self.p256_implementation {
+            Some(P256Implementation::Library) => selvage_config::P256Implementation::Library,
+            Some(P256Implementation::Auto) | None => selvage_config::P256Implementation::Auto,
+        }
     }
 }
 

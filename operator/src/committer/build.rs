@@ -108,6 +108,7 @@ fn verifier(builder: Builder, spec: &CommitterSpec) -> Vec<Manifest> {
         server: builder.internal_server(VERIFIER_PORT, builder.owner, COORDINATOR),
         monitoring: plain_server(metrics),
         logging: builder.logging(),
+        p256_implementation: spec.common.p256_setting(),
         ..Default::default()
     });
     let ports = [VERIFIER_PORT, metrics];

@@ -151,6 +151,7 @@ fn ordering(
         rest: builder.rest_server(),
         monitoring: plain_server(METRICS),
         logging: builder.logging(),
+        p256_implementation: builder.spec.p256_setting(),
         chain: builder.owner.name.clone(),
         data_path: DATA.into(),
         identity_path: Some(directory("identity").into()),

@@ -60,6 +60,7 @@ fn a_default_chains_manifests_are_as_reviewed() {
 fn only_pods_that_read_a_change_are_restarted() {
     let before = committer("c", json!({}), "1");
     for (spec, password_version, expected) in [
+        (json!({"p256Implementation": "Library"}), "1", vec!["c-verifier"]),
         (json!({"release": "Waves"}), "1", vec!["c-coordinator"]),
         (json!({"verifier": {"replicas": 3}, "vc": {"autoscaling": {}}}), "1", vec![]),
         (
@@ -74,10 +75,9 @@ fn only_pods_that_read_a_change_are_restarted() {
     let before = chain("c", json!({}));
     let quiet = json!({"replicas": 5, "lockdown": true, "storage": {"size": "20Gi"}});
     assert_eq!(restarted(&before, &chain("c", quiet)), [""; 0]);
-    assert_eq!(
-        restarted(&before, &chain("c", json!({"batching": {"blockSize": 7}}))),
-        ["c-ordering"]
-    );
+    for spec in [json!({"batching": {"blockSize": 7}}), json!({"p256Implementation": "Library"})] {
+        assert_eq!(restarted(&before, &chain("c", spec)), ["c-ordering"]);
+    }
 }
 
 #[test]

@@ -65,6 +65,8 @@ enum Command {
     Tx(transact::Tx),
     /// Measure a Committer, an ordering service or searches with a generated workload
     Bench(bench::Bench),
+    /// Compare the P-256 code for this processor with the library, as the services do when they start
+    SelfTest,
     /// Print a shell completion script
     #[command(after_help = "Examples:
   source <(selvage completions bash)
@@ -92,6 +94,13 @@ impl Command {
             Self::Namespace(command) => return Ok(command.run().await),
             Self::Tx(command) => return Ok(command.run().await),
             Self::Bench(command) => command.run().await?,
+            Self::SelfTest => {
+                println!(
+                    "verifying P-256 signatures with {}",
+                    selvage_signature::verifying_kernel()?
+                );
+                println!("signing batches of events with {}", selvage_signature::signing_kernel()?);
+            }
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "selvage", &mut script);

@@ -16,6 +16,7 @@ use std::{
 
 use futures_util::{StreamExt, stream::BoxStream};
 use rayon::{ThreadPool, ThreadPoolBuildError, ThreadPoolBuilder};
+use selvage_config::P256Implementation;
 use selvage_policy::{Checker, PolicySet};
 use selvage_proto::{
     committerpb::TxStatusBatch,
@@ -51,7 +52,7 @@ pub async fn serve(
     let streams = TaskTracker::new();
     let service = Service {
         pool: Arc::new(pool),
-        checker: Arc::new(Checker::new(config.key_table_bytes)),
+        checker: Arc::new(checker(&config)),
         metadata_signed: config.metadata_signed,
         streams: streams.clone(),
         stop: stop.clone(),
@@ -63,6 +64,19 @@ pub async fn serve(
     streams.close();
     streams.wait().await;
     Ok(())
+}
+
+/// Returns the checker that the settings ask for, and logs which code it uses for P-256.
+fn checker(config: &selvage_config::Verifier) -> Checker {
+    if config.p256_implementation == P256Implementation::Library || config.key_table_bytes == 0 {
+        tracing::info!("verifying P-256 signatures with the library");
+        return Checker::with_p256_library(config.key_table_bytes);
+    }
+    match selvage_signature::verifying_kernel() {
+        Ok(kernel) => tracing::info!("verifying P-256 signatures with {kernel}"),
+        Err(mismatch) => tracing::error!("{mismatch}"),
+    }
+    Checker::new(config.key_table_bytes)
 }
 
 struct Service {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ByteSize, Client, Database, Endpoint, Interval, Logging, Openid, Retry, Server, Tls, section,
+    ByteSize, Client, Database, Endpoint, Interval, Logging, Openid, P256Implementation, Retry,
+    Server, Tls, section,
 };
 
 section! {
@@ -173,6 +174,8 @@ section! {
         parallelism: usize = 0,
         /// The most memory, in bytes, for the precomputed tables of frequently used keys.
         key_table_bytes: usize = 64 << 20,
+        /// Which code verifies the P-256 signatures of frequently used keys.
+        p256_implementation: P256Implementation = P256Implementation::Auto,
         /// Whether endorsements cover a transaction's metadata, as they do from Fabric-X 1.0.3.
         metadata_signed: bool = true,
     }

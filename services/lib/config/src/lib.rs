@@ -59,3 +59,14 @@ section! {
         format: String = "text".into(),
     }
 }
+
+/// Which code signs and verifies batches of P-256 signatures. The choice affects speed, and never the
+/// results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum P256Implementation {
+    /// Selvage's fastest code for this processor, if it passes its self-test.
+    Auto,
+    /// Only the library aws-lc-rs.
+    Library,
+}

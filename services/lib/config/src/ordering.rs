@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    Anchor, Archive, Client, CrossChain, Endpoint, Interval, Logging, Openid, RateLimit, Server,
-    Tls, Witness, section,
+    Anchor, Archive, Client, CrossChain, Endpoint, Interval, Logging, Openid, P256Implementation,
+    RateLimit, Server, Tls, Witness, section,
 };
 
 section! {
@@ -67,6 +67,9 @@ section! {
         journal: Journal = Journal::default(),
         /// The bucket to which the chain copies itself, and how many blocks stay on the disk.
         archive: Archive = Archive::default(),
+        /// Which code signs the events of bulk requests. In `selvage dev` it also applies to the
+        /// verifiers.
+        p256_implementation: P256Implementation = P256Implementation::Auto,
         /// The web console, which the REST listener serves.
         console: Console = Console::default(),
     }

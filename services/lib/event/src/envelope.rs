@@ -82,7 +82,35 @@ impl Event {
         version: u64,
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
-        let extension = Extension {
+        let writes = writes(slice::from_ref(self), namespace, version);
+        wrap(channel_id, &self.id, &self.extension(), writes, endorse)
+    }
+
+    /// Like [`Self::wrap_for_policy`] for each of `events`, but with one call that endorses them all.
+    pub fn wrap_many(
+        events: &[&Self],
+        channel_id: &str,
+        namespace: &str,
+        version: u64,
+        endorse: impl FnOnce(&[Endorsed]) -> Vec<Endorsements>,
+    ) -> Vec<Bytes> {
+        let writes = |event: &&Self| writes(slice::from_ref(*event), namespace, version);
+        let writes = Vec::from_iter(events.iter().map(writes));
+        let endorsed = (events.iter().zip(&writes)).map(|(event, namespace)| Endorsed {
+            tx_id: TxId(&event.id),
+            metadata: &[],
+            namespace,
+        });
+        let endorsements = endorse(&Vec::from_iter(endorsed));
+        assert_eq!(endorsements.len(), events.len(), "each event is endorsed");
+        let wrap = |((event, writes), endorsements): ((&&Self, _), _)| {
+            wrap(channel_id, &event.id, &event.extension(), writes, |_| endorsements)
+        };
+        events.iter().zip(writes).zip(endorsements).map(wrap).collect()
+    }
+
+    fn extension(&self) -> Extension {
+        Extension {
             version: EVENT_VERSION,
             fingerprint: Bytes::copy_from_slice(&self.fingerprint),
             nonce: self.nonce.map(Bytes::from_owner).unwrap_or_default(),
@@ -90,9 +118,7 @@ impl Event {
             members: Vec::new(),
             corrects: self.correction.as_ref().map(|it| it.corrects.clone()),
             is_void: self.is_void(),
-        };
-        let writes = writes(slice::from_ref(self), namespace, version);
-        wrap(channel_id, &self.id, &extension, writes, endorse)
+        }
     }
 }
 

@@ -53,6 +53,26 @@ impl Endorser {
         Endorsements { endorsements_with_identity }
     }
 
+    /// Endorses one namespace of each of several transactions, with [`Key::sign_many`].
+    pub fn endorse_many(&self, all: &[Endorsed<'_>]) -> Vec<Endorsements> {
+        let signers = match self {
+            Self::Ecdsa(key) => vec![(key, None)],
+            Self::Msp(signers) => {
+                signers.iter().map(|it| (it.key(), Some(it.identity()))).collect()
+            }
+            Self::None | Self::Eddsa(_) => return all.iter().map(|it| self.endorse(*it)).collect(),
+        };
+        let digests = Vec::from_iter(all.iter().map(Endorsed::digest));
+        let mut endorsements = vec![Endorsements::default(); all.len()];
+        for (key, identity) in signers {
+            for (list, endorsement) in endorsements.iter_mut().zip(key.sign_many(&digests)) {
+                let signed = EndorsementWithIdentity { endorsement, identity: identity.clone() };
+                list.endorsements_with_identity.push(signed);
+            }
+        }
+        endorsements
+    }
+
     /// Replaces the endorsements of every namespace of `tx`.
     pub fn endorse_tx(&self, tx_id: &str, tx: &mut Tx) {
         let metadata = &tx.metadata;

@@ -1,6 +1,9 @@
 //! Private keys for ECDSA and EdDSA. Their `Debug` output shows only the public key.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use curve25519_dalek::{EdwardsPoint, Scalar, scalar::clamp_integer};
@@ -13,7 +16,7 @@ use crate::{Error, certificate::inspect};
 
 /// An ECDSA private key on P-256.
 #[derive(Clone)]
-pub struct Key(Arc<(KeyPair, ecdsa::Key)>);
+pub struct Key(Arc<(KeyPair, ecdsa::Key, OnceLock<selvage_signature::SigningKey>)>);
 
 impl Key {
     /// Generates a key.
@@ -37,7 +40,8 @@ impl Key {
 
     fn new(pair: KeyPair) -> Option<Self> {
         let public = ecdsa::Key::from_spki(&pair.subject_public_key_info())?;
-        (pair.algorithm() == &PKCS_ECDSA_P256_SHA256).then(|| Self(Arc::new((pair, public))))
+        (pair.algorithm() == &PKCS_ECDSA_P256_SHA256)
+            .then(|| Self(Arc::new((pair, public, OnceLock::new()))))
     }
 
     /// Returns the private key in PEM.
@@ -58,9 +62,18 @@ impl Key {
     /// Signs the SHA-256 hash of `message`. The signature is in DER, and has the low `s` that MSPs
     /// require.
     pub fn sign(&self, message: &[u8]) -> Bytes {
-        let (pair, public) = &*self.0;
+        let (pair, public, _) = &*self.0;
         let signature = pair.sign(message).ok().and_then(|signature| public.with_low_s(&signature));
         signature.expect("a valid key signs").into()
+    }
+
+    /// Like [`Self::sign`], for the messages that have these SHA-256 `digests`. With AVX2, a large
+    /// batch costs much less than signing its messages one by one.
+    pub fn sign_many(&self, digests: &[[u8; 32]]) -> Vec<Bytes> {
+        let key = self.0.2.get_or_init(|| {
+            selvage_signature::SigningKey::from_der(self.secret()).expect("the key has been read")
+        });
+        key.sign_many(digests).into_iter().map(Bytes::from).collect()
     }
 
     /// Returns the one of `keys` that the certificate is for.

@@ -178,3 +178,33 @@ fn signer_from_single_line_pem_presents_a_certificate_that_verifiers_can_read() 
     let signer = Signer::new("Org1", &member.certificate_pem().replace('\n', " "), key).unwrap();
     assert_eq!(signer.identity(), member.identity());
 }
+
+#[test]
+fn batch_of_endorsements_has_each_signers_signature_of_each_transaction() {
+    let chain = chain();
+    let (key, signers) = (Key::generate(), [chain.orderer(), chain.reader().unwrap()]);
+    let ids = Vec::from_iter((0..20).map(|n| format!("tx{n}")));
+    let namespace = &Default::default();
+    let all = Vec::from_iter(ids.iter().map(|id| selvage_ledger::digest::Endorsed {
+        tx_id: selvage_ledger::TxId(id),
+        metadata: &[],
+        namespace,
+    }));
+    for (endorser, keys) in [
+        (Endorser::Ecdsa(key.clone()), vec![&key]),
+        (Endorser::Msp(signers.map(Signer::clone).into()), signers.map(Signer::key).into()),
+    ] {
+        let batch = endorser.endorse_many(&all);
+        assert_eq!(batch.len(), all.len());
+        for (endorsed, many) in all.iter().zip(batch) {
+            let alone = endorser.endorse(*endorsed).endorsements_with_identity;
+            assert_eq!(many.endorsements_with_identity.len(), keys.len());
+            for ((many, alone), key) in many.endorsements_with_identity.iter().zip(alone).zip(&keys)
+            {
+                let public = ecdsa::Key::from_spki(&key.public_der()).unwrap();
+                assert!(public.verify(&endorsed.digest(), &many.endorsement, Form::LowS));
+                assert_eq!(many.identity, alone.identity);
+            }
+        }
+    }
+}

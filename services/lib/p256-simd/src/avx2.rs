@@ -8,20 +8,22 @@
 //! |---|---|---|
 //! | [`Tight`] | Below 2^29 | Below 1.5·2^256 |
 //! | [`Loose`] | Below 2.5·2^30 | Below 5.5·2^256 |
+//!
+//! Signing uses this arithmetic, so no branch or address may depend on a number's value.
 
 use std::{
     arch::x86_64::{
         __m256i as Limb, _mm256_add_epi64 as add, _mm256_and_si256 as and,
-        _mm256_blendv_epi8 as blend, _mm256_extract_epi64 as extract, _mm256_mul_epu32 as mul,
-        _mm256_or_si256 as or, _mm256_set1_epi64x, _mm256_setr_epi64x, _mm256_slli_epi64 as left,
-        _mm256_srli_epi64 as right, _mm256_sub_epi64 as sub,
+        _mm256_blendv_epi8 as blend, _mm256_cmpeq_epi64 as equal, _mm256_extract_epi64 as extract,
+        _mm256_mul_epu32 as mul, _mm256_or_si256 as or, _mm256_set1_epi64x, _mm256_setr_epi64x,
+        _mm256_slli_epi64 as left, _mm256_srli_epi64 as right, _mm256_sub_epi64 as sub,
     },
     sync::LazyLock,
 };
 
 use crrl::field::GFp256 as Field;
 
-use crate::point::words;
+use crate::point::{Point, words};
 
 pub(crate) const LANES: usize = 4;
 const LIMBS: usize = 9;
@@ -71,7 +73,32 @@ impl Tight {
     pub(crate) fn from_words(numbers: [&[u64; 4]; LANES]) -> Self {
         let word =
             |at: usize| lanes([numbers[0][at], numbers[1][at], numbers[2][at], numbers[3][at]]);
-        let (a, b, c, d, mask) = (word(0), word(1), word(2), word(3), splat(MASK));
+        Self::from_vectors([word(0), word(1), word(2), word(3)])
+    }
+
+    /// Loads the x and y of the entry at each lane's index. It reads every entry, so the indexes may
+    /// be secret.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn select(entries: &[Point], indexes: [u64; LANES]) -> [Self; 2] {
+        let (indexes, mut index) = (lanes(indexes), splat(0));
+        let (mut x, mut y) = ([splat(0); 4], [splat(0); 4]);
+        for entry in entries {
+            let is_wanted = equal(indexes, index);
+            for at in 0..4 {
+                x[at] = or(x[at], and(splat(entry.x[at]), is_wanted));
+                y[at] = or(y[at], and(splat(entry.y[at]), is_wanted));
+            }
+            index = add(index, splat(1));
+        }
+        [Self::from_vectors(x), Self::from_vectors(y)]
+    }
+
+    /// Splits four words into limbs. Each vector holds the same word of all four numbers.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn from_vectors([a, b, c, d]: [Limb; 4]) -> Self {
+        let mask = splat(MASK);
         Self(Loose([
             and(a, mask),
             and(right::<29>(a), mask),
@@ -100,7 +127,8 @@ impl Tight {
             let (low, high) = (low | middle << 116, middle >> 12 | top << 104);
             let number =
                 Field::from_w64le(low as u64, (low >> 64) as u64, high as u64, (high >> 64) as u64);
-            let above = if top >> 24 == 0 { Field::ZERO } else { TWO_TO_256 };
+            let above =
+                Field::select(&Field::ZERO, &TWO_TO_256, ((top >> 24) as u32).wrapping_neg());
             (number + above) * *R_INVERSE
         })
     }
@@ -127,9 +155,20 @@ impl Tight {
     #[inline]
     #[target_feature(enable = "avx2")]
     pub(crate) fn negated_if(&self, chosen: [bool; LANES]) -> Self {
-        let (mut limbs, chosen) = (self.0.0, lanes(chosen.map(|it| u64::from(it).wrapping_neg())));
-        for (limb, bias) in limbs.iter_mut().zip(BIAS) {
-            *limb = blend(*limb, sub(splat(bias), *limb), chosen);
+        let mut masks = [0; LANES];
+        for (mask, is_chosen) in masks.iter_mut().zip(chosen) {
+            *mask = u64::from(is_chosen).wrapping_neg();
+        }
+        self.negated_where(masks)
+    }
+
+    /// Negates the lanes whose mask is all ones. The other masks must be zero.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    pub(crate) fn negated_where(&self, masks: [u64; LANES]) -> Self {
+        let (mut limbs, chosen) = (self.0.0, lanes(masks));
+        for at in 0..LIMBS {
+            limbs[at] = blend(limbs[at], sub(splat(BIAS[at]), limbs[at]), chosen);
         }
         Loose(limbs).tight()
     }
@@ -146,12 +185,15 @@ impl Tight {
         let mut sums = [splat(0); LIMBS];
         macro_rules! step {
             ($($i:literal)*) => {$(
-                for (sum, b) in sums.iter_mut().zip(b) {
-                    *sum = add(*sum, mul(a[$i], *b));
-                }
+                // This is written out, so that its speed does not depend on what is inlined.
+                let ([s0, s1, s2, s3, s4, s5, s6, s7, s8], limb) = (sums, a[$i]);
+                let (s0, s1) = (add(s0, mul(limb, b[0])), add(s1, mul(limb, b[1])));
+                let (s2, s3) = (add(s2, mul(limb, b[2])), add(s3, mul(limb, b[3])));
+                let (s4, s5) = (add(s4, mul(limb, b[4])), add(s5, mul(limb, b[5])));
+                let (s6, s7) = (add(s6, mul(limb, b[6])), add(s7, mul(limb, b[7])));
+                let s8 = add(s8, mul(limb, b[8]));
                 // `p` is −1 modulo 2^96, so adding `q·p` clears the lowest limb, and adds
                 // `q·(p + 1)` to the higher ones.
-                let [s0, s1, s2, s3, s4, s5, s6, s7, s8] = sums;
                 let q = and(s0, mask);
                 sums = [
                     add(s1, right::<29>(s0)),
@@ -194,8 +236,8 @@ impl Loose {
     fn tight(&self) -> Tight {
         let (mut limbs, above) = (self.0, right::<24>(self.0[TOP]));
         limbs[TOP] = and(limbs[TOP], splat(P[TOP]));
-        for (limb, worth) in limbs.iter_mut().zip(OVERFLOW) {
-            *limb = add(*limb, mul(above, splat(worth)));
+        for at in 0..LIMBS {
+            limbs[at] = add(limbs[at], mul(above, splat(OVERFLOW[at])));
         }
         carried(limbs)
     }

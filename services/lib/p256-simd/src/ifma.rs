@@ -63,11 +63,11 @@ impl Tight {
         let (early, late) =
             (lanes([0, 4, 8, 12, 1, 5, 9, 13]), lanes([2, 6, 10, 14, 3, 7, 11, 15]));
         let (low, high) = (lanes([0, 1, 2, 3, 8, 9, 10, 11]), lanes([4, 5, 6, 7, 12, 13, 14, 15]));
-        let two_words = |which| {
-            let (first, last) = (pick(pair(0), which, pair(2)), pick(pair(4), which, pair(6)));
-            (pick(first, low, last), pick(first, high, last))
-        };
-        let ((a, b), (c, d), mask) = (two_words(early), two_words(late), splat(MASK));
+        let pairs = [pair(0), pair(2), pair(4), pair(6)];
+        let (first, last) = (pick(pairs[0], early, pairs[1]), pick(pairs[2], early, pairs[3]));
+        let (a, b) = (pick(first, low, last), pick(first, high, last));
+        let (first, last) = (pick(pairs[0], late, pairs[1]), pick(pairs[2], late, pairs[3]));
+        let (c, d, mask) = (pick(first, low, last), pick(first, high, last), splat(MASK));
         Self(Loose([
             and(a, mask),
             and(or(right::<52>(a), left::<12>(b)), mask),
@@ -192,8 +192,8 @@ fn splat(value: u64) -> Limb {
 #[inline]
 #[cfg_attr(not(test), target_feature(enable = "avx512ifma"))]
 fn lanes(values: [u64; LANES]) -> Limb {
-    let [a, b, c, d, e, f, g, h] = values.map(u64::cast_signed);
-    _mm512_setr_epi64(a, b, c, d, e, f, g, h)
+    let [a, b, c, d, e, f, g, h] = values;
+    _mm512_setr_epi64(a as _, b as _, c as _, d as _, e as _, f as _, g as _, h as _)
 }
 
 #[inline]

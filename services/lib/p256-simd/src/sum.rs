@@ -23,9 +23,9 @@ macro_rules! sums_over {
             use crate::$field::{LANES, Tight};
 
             /// One point for each lane.
-            struct Points {
-                x: Tight,
-                y: Tight,
+            pub(crate) struct Points {
+                pub(crate) x: Tight,
+                pub(crate) y: Tight,
             }
 
             thread_local! {
@@ -45,14 +45,16 @@ macro_rules! sums_over {
                     for (point, _) in ahead.by_ref().take(terms.len()) {
                         _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(*point).cast());
                     }
-                    // Spare lanes repeat the last column.
-                    let terms: [Term; LANES] =
-                        std::array::from_fn(|lane| terms[lane.min(terms.len() - 1)]);
-                    matrix.push(Points {
-                        x: Tight::from_words(terms.map(|(point, _)| &point.x)),
-                        y: Tight::from_words(terms.map(|(point, _)| &point.y))
-                            .negated_if(terms.map(|it| it.1)),
-                    });
+                    // Spare lanes repeat the last column. This is a loop because `array::map` lacks
+                    // the target feature, and so cannot inline a closure that has it.
+                    let (last, is_negated) = terms[terms.len() - 1];
+                    let (mut xs, mut ys) = ([&last.x; LANES], [&last.y; LANES]);
+                    let mut negated = [is_negated; LANES];
+                    for (lane, (point, is_negated)) in terms.iter().enumerate() {
+                        (xs[lane], ys[lane], negated[lane]) = (&point.x, &point.y, *is_negated);
+                    }
+                    let y = Tight::from_words(ys).negated_if(negated);
+                    matrix.push(Points { x: Tight::from_words(xs), y });
                 }
 
                 let mut failed = vec![[false; LANES]; width];
@@ -76,19 +78,41 @@ macro_rules! sums_over {
             /// same x, it changes nothing and returns false.
             #[target_feature(enable = $feature)]
             fn add(sums: &mut [Points], addends: &[Points], products: &mut Vec<Tight>) -> bool {
-                // For each pair, store the product of the x differences of all earlier pairs.
+                let mut totals = multiply_runs(sums, addends, products);
+                let is_possible = totals.iter().all(|total| total.iszero() == 0);
+                if is_possible {
+                    Field::batch_invert(&mut totals);
+                    add_with(sums, addends, products, totals);
+                }
+                is_possible
+            }
+
+            /// Returns each lane's product of the x differences of all pairs. For each pair, it
+            /// stores the product for the earlier pairs. It runs in constant time.
+            #[target_feature(enable = $feature)]
+            pub(crate) fn multiply_runs(
+                sums: &[Points],
+                addends: &[Points],
+                products: &mut Vec<Tight>,
+            ) -> [Field; LANES] {
                 products.clear();
                 let mut product = Tight::new([Field::ONE; LANES]);
                 for (a, b) in sums.iter().zip(addends) {
                     products.push(product);
                     product = product.times(&b.x.minus(&a.x));
                 }
-                let mut inverses = product.numbers();
-                if inverses.iter().any(|product| product.iszero() != 0) {
-                    return false;
-                }
-                Field::batch_invert(&mut inverses);
+                product.numbers()
+            }
 
+            /// Finishes the additions, given the products from [`multiply_runs`] and the inverses of
+            /// its totals. It runs in constant time.
+            #[target_feature(enable = $feature)]
+            pub(crate) fn add_with(
+                sums: &mut [Points],
+                addends: &[Points],
+                products: &[Tight],
+                inverses: [Field; LANES],
+            ) {
                 let mut inverse = Tight::new(inverses);
                 for ((a, b), before) in sums.iter_mut().zip(addends).zip(products).rev() {
                     let over_run = inverse.times(before.loose());
@@ -98,7 +122,6 @@ macro_rules! sums_over {
                     a.y = slope.times(&a.x.minus(&x)).minus_tightly(&a.y);
                     a.x = x;
                 }
-                true
             }
 
             /// Reports each pair that has the same x, and alters one of the two so that the

@@ -1,8 +1,8 @@
-//! Verifies ECDSA, EdDSA and BLS signatures in batches.
+//! Verifies ECDSA, EdDSA and BLS signatures in batches, and makes P-256 signatures in batches.
 //!
 //! The result decides a transaction's status, so each scheme accepts exactly what Fabric-X's Go
-//! libraries accept, including their quirks. Nothing here handles a secret or runs in constant
-//! time.
+//! libraries accept, including their quirks. Only [`SigningKey`] handles a secret, and nothing else
+//! runs in constant time.
 //!
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
@@ -17,6 +17,10 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+pub use crate::p256::{
+    self_test::{Mismatch, signing_kernel, verifying_kernel},
+    sign::SigningKey,
+};
 use crate::{cache::Cache, ecdsa::Form};
 
 /// One signature to verify.
@@ -48,7 +52,8 @@ pub enum Key<'a> {
 #[derive(Default)]
 pub struct Checker {
     cache: Mutex<Cache<Tables>>,
-    arithmetic: p256::Arithmetic,
+    /// The code for P-256 keys that have a table. Without it, no such key gets one.
+    arithmetic: Option<p256::Arithmetic>,
 }
 
 /// A key's cache entry. The first thread that needs the table builds it, outside the cache's lock.
@@ -61,6 +66,12 @@ struct Tables {
 impl Checker {
     /// Returns a checker whose per-key tables take at most `table_bytes_max` in total.
     pub fn new(table_bytes_max: usize) -> Self {
+        let arithmetic = (table_bytes_max > 0).then(p256::self_test::arithmetic).flatten();
+        Self { arithmetic, ..Self::with_p256_library(table_bytes_max) }
+    }
+
+    /// Like [`Self::new`], but leaves every P-256 signature to aws-lc-rs.
+    pub fn with_p256_library(table_bytes_max: usize) -> Self {
         let capacity = table_bytes_max / p256::Table::BYTES.max(ed25519::Table::BYTES);
         Self { cache: Mutex::new(Cache::new(capacity)), ..Self::default() }
     }
@@ -74,7 +85,8 @@ impl Checker {
             let Some(tables) = key.table_id().and_then(|id| tables.get(id)) else { continue };
             match *key {
                 Key::Ecdsa(key, form) => {
-                    let item = key.prepare(&tables.p256, self.arithmetic, digest, signature, form);
+                    let Some(arithmetic) = self.arithmetic else { continue };
+                    let item = key.prepare(&tables.p256, arithmetic, digest, signature, form);
                     p256.extend(item.map(|item| (index, item)));
                 }
                 Key::Eddsa(key) => {
@@ -86,7 +98,8 @@ impl Checker {
         }
 
         let mut verdicts = vec![None; checks.len()];
-        for (index, verdict) in p256.0.into_iter().zip(p256::verify(self.arithmetic, &p256.1)) {
+        let by_table = self.arithmetic.map(|arithmetic| p256::verify(arithmetic, &p256.1));
+        for (index, verdict) in p256.0.into_iter().zip(by_table.unwrap_or_default()) {
             verdicts[index] = verdict;
         }
         for (index, verdict) in ed25519.0.into_iter().zip(ed25519::verify(&ed25519.1)) {
@@ -101,7 +114,8 @@ impl Checker {
     /// Counts the keys' uses, and returns the tables of the keys that are in the cache.
     fn tables<'a>(&self, checks: &[Check<'a>]) -> HashMap<&'a [u8], Arc<Tables>> {
         let mut uses = HashMap::<_, u64>::default();
-        for id in checks.iter().filter_map(|check| check.key.table_id()) {
+        let may_have = |key: &Key| self.arithmetic.is_some() || !matches!(key, Key::Ecdsa(..));
+        for id in checks.iter().map(|check| check.key).filter(may_have).filter_map(Key::table_id) {
             *uses.entry(id).or_default() += 1;
         }
         let mut cache = self.cache.lock();

@@ -10,6 +10,8 @@
 //! purpose. Such a signature gets no result here, and the caller falls back on aws-lc-rs.
 
 mod point;
+pub(crate) mod self_test;
+pub(crate) mod sign;
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -34,7 +36,7 @@ const WINDOW_BITS: usize = 12;
 const WINDOWS: usize = 256_usize.div_ceil(WINDOW_BITS);
 const ENTRIES_PER_WINDOW: usize = 1 << (WINDOW_BITS - 1);
 
-/// An implementation of point addition. The default is the fastest that this processor supports.
+/// An implementation of point addition.
 #[derive(Clone, Copy)]
 pub(crate) struct Arithmetic(&'static Method);
 
@@ -59,11 +61,13 @@ impl Arithmetic {
     fn signatures_at_once(self) -> usize {
         self.0.lanes.map_or(64, |lanes| 16 * lanes.count())
     }
-}
 
-impl Default for Arithmetic {
-    fn default() -> Self {
+    fn fastest() -> Self {
         Self::all().next().expect("the portable code runs anywhere")
+    }
+
+    fn name(self) -> &'static str {
+        self.0.lanes.map_or("portable code", Lanes::name)
     }
 }
 

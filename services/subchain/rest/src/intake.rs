@@ -6,10 +6,12 @@ use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
+use selvage_config::P256Implementation;
 use selvage_event::{
     Event, Form, Group, Invalid, RawEvent, Request, Scheme, Submitter, erasable::ErasableValue,
     json, jws,
 };
+use selvage_identity::Endorser;
 use selvage_ordering::{Chain, ERASABLE_VALUES, LINKS, Submission};
 use selvage_serve::api::{self, Access, Caller, Error};
 
@@ -48,6 +50,31 @@ pub(crate) struct Prepared {
     pub refusal_if_new: Option<Error>,
 }
 
+/// A validated event that has no envelope yet. The other fields are those of [`Prepared`].
+struct Unwrapped {
+    event: Event,
+    values: Vec<ErasableValue>,
+    needs_level: bool,
+    refusal_if_new: Option<Error>,
+}
+
+impl Unwrapped {
+    fn into_prepared(self, envelope: Bytes) -> Prepared {
+        let Self { event, values, needs_level, refusal_if_new } = self;
+        let submission = Submission::with_values(envelope, values);
+        Prepared { id: event.id, submission, needs_level, refusal_if_new }
+    }
+}
+
+/// How the events of a bulk request are endorsed.
+#[derive(Clone, Copy)]
+pub(crate) enum Signing {
+    /// With the chain's key, by this code.
+    With(P256Implementation),
+    /// Not at all, because a dry run's envelopes never reach a block.
+    DryRun,
+}
+
 /// A validated atomic group that is ready to be submitted to its chain.
 pub(crate) struct PreparedGroup {
     /// The group's id. It is `None` if the request has only one event, which is stored by itself.
@@ -68,16 +95,25 @@ impl Intake {
     }
 
     /// Prepares each event of a bulk request, or gives the reason why that event is refused.
-    pub(crate) fn prepare_all(&self, body: &[u8]) -> Result<Vec<Result<Prepared, Error>>, Error> {
+    pub(crate) fn prepare_all(
+        &self,
+        body: &[u8],
+        signing: Signing,
+    ) -> Result<Vec<Result<Prepared, Error>>, Error> {
         let text = self.bulk_text(body)?;
         let events = selvage_event::split_bulk(&text).map_err(invalid)?;
         let prepare = |(index, text)| {
             let sent = RawEvent::parse(text).map_err(invalid)?;
             let request = sent.request_or_retry(Form::Plain, self.chain.name()).map_err(invalid)?;
             let key = self.key_at(index, &request)?;
-            self.wrap(request, key.as_deref())
+            self.validate(request, key.as_deref())
         };
-        Ok(events.into_iter().enumerate().map(prepare).collect())
+        let all: Vec<Result<_, Error>> = events.into_iter().enumerate().map(prepare).collect();
+        let events = Vec::from_iter(all.iter().flatten().map(|it| &it.event));
+        let mut envelopes = envelopes(&self.chain, &events, signing).into_iter().flatten();
+        let mut wrap =
+            |it: Unwrapped| Ok(it.into_prepared(envelopes.next().ok_or_else(no_endorser)?));
+        Ok(all.into_iter().map(|it| wrap(it?)).collect())
     }
 
     /// Prepares the events of a bulk request as one atomic group. The first bad event refuses the
@@ -145,21 +181,23 @@ impl Intake {
             let message = "Input should equal the body's event_id, if both are sent";
             return Err(bad_header(IDEMPOTENCY_KEY, message));
         }
-        self.wrap(request, key)
+        let unwrapped = self.validate(request, key)?;
+        let envelope = envelope(&self.chain, &unwrapped.event)?;
+        Ok(unwrapped.into_prepared(envelope))
     }
 
-    /// Builds the envelope of a single event. `key` becomes the event's id, unless the request has
+    /// Builds an event that is not part of a group. `key` becomes the event's id, unless the request has
     /// its own.
-    fn wrap(&self, mut request: Request, key: Option<&str>) -> Result<Prepared, Error> {
+    fn validate(&self, mut request: Request, key: Option<&str>) -> Result<Unwrapped, Error> {
         let (event, values) = self.admit(&mut request, key)?;
         let has_values = !values.is_empty();
         let mut refusal_if_new = request.problem_if_new().map(invalid);
         if let Some(refusal) = refusal_if_new.take_if(|_| request.id().or(key).is_none()) {
             return Err(refusal);
         }
-        Ok(Prepared {
-            submission: Submission::with_values(envelope(&self.chain, &event)?, values),
-            id: event.id,
+        Ok(Unwrapped {
+            event,
+            values,
             needs_level: request.scheme() == Some(Scheme::Jws) || request.has_links() || has_values,
             refusal_if_new,
         })
@@ -208,6 +246,20 @@ pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
     let (channel, namespace) = (identity.channel_id(), identity.namespace());
     let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
     Ok(event.wrap_for_policy(channel, namespace, version, |tx| endorser.endorse(tx)))
+}
+
+/// Like [`envelope`] for each of `events`. Returns `None` if the chain has no endorsement key.
+fn envelopes(chain: &Chain, events: &[&Event], signing: Signing) -> Option<Vec<Bytes>> {
+    let (identity, keys) = (chain.identity(), chain.keys());
+    let (channel, namespace) = (identity.channel_id(), identity.namespace());
+    let (endorser, version) = keys.endorser()?;
+    Some(Event::wrap_many(events, channel, namespace, version, |txs| match signing {
+        Signing::With(P256Implementation::Auto) => endorser.endorse_many(txs),
+        Signing::With(P256Implementation::Library) => {
+            txs.iter().map(|tx| endorser.endorse(*tx)).collect()
+        }
+        Signing::DryRun => Endorser::None.endorse_many(txs),
+    }))
 }
 
 fn no_endorser() -> Error {

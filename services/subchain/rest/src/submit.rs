@@ -22,7 +22,7 @@ use crate::{
     admission::is_duplicate,
     atomic, body,
     dry_run::{self, Submitted},
-    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, split},
+    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, Signing, split},
     offload::offload,
     spans::RequestSpans,
     tracker::Tracker,
@@ -145,7 +145,11 @@ async fn submit_all(
         let group = offload(move || intake.prepare_group(&body)).await?;
         atomic::submit(&chain, &tracker, group, dry_run, spans).await?
     } else {
-        let mut events = offload(move || intake.prepare_all(&body)).await?;
+        let signing = match dry_run {
+            true => Signing::DryRun,
+            false => Signing::With(api.0.host.config().p256_implementation),
+        };
+        let mut events = offload(move || intake.prepare_all(&body, signing)).await?;
         check_with_chain(&chain, &tracker, &mut events).await?;
         match dry_run {
             true => dry_run::predict(&chain, &tracker, events).await?,

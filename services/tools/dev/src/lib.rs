@@ -191,7 +191,9 @@ impl Committers {
         fs::create_dir_all(&directory)
             .and_then(|()| fs::write(&genesis, chain.identity().genesis().encode_to_vec()))
             .with_context(|| format!("cannot write {}", genesis.display()))?;
-        let mut committer = Committer::start(&store, Plan::default()).await?;
+        let p256_implementation = self.host.config().p256_implementation;
+        let verifiers = vec![config::Verifier { p256_implementation, ..Default::default() }];
+        let mut committer = Committer::start(&store, Plan { verifiers, ..Plan::default() }).await?;
         let mut config =
             Sidecar { committer: Client::to([committer.endpoint()]), ..Sidecar::default() };
         config.orderer.endpoints = vec![self.orderer.clone()];

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
-use selvage_config::{self as config, TlsMode};
+use selvage_config::{self as config, P256Implementation, TlsMode};
 use selvage_console::Console;
 use selvage_ordering::{Hooks, Host};
 use selvage_rest::{Api, Create, Parent};
@@ -90,6 +90,15 @@ impl Ordering {
         let grpc = Listener::bind(&config.server).await.context("server.endpoint")?;
         let grpc = grpc.for_many_clients(STREAMS_MAX);
         let monitoring = Listener::bind(&config.monitoring).await.context("monitoring.endpoint")?;
+
+        let kernel = match config.p256_implementation {
+            P256Implementation::Auto => selvage_signature::signing_kernel(),
+            P256Implementation::Library => Ok("the library"),
+        };
+        match kernel {
+            Ok(kernel) => tracing::info!("signing batches of events with {kernel}"),
+            Err(mismatch) => tracing::error!("{mismatch}"),
+        }
 
         let hooks = Hooks::default();
         let host = match founding {

@@ -61,7 +61,9 @@ fn compare(rng: &mut StdRng) {
 
 #[test]
 fn every_operation_agrees_and_keeps_its_bounds() {
-    assert!(is_x86_feature_detected!("avx2"), "this test needs a processor with AVX2");
+    if !crate::tests::has_avx2("the bounds of its arithmetic") {
+        return;
+    }
     let rng = &mut StdRng::seed_from_u64(1);
     #[allow(unsafe_code, reason = "AVX2 has just been detected")]
     (0..20_000).for_each(|_| unsafe { compare(rng) });

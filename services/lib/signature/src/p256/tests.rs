@@ -89,7 +89,7 @@ fn verdicts(cases: &[Case], form: Form) -> Vec<bool> {
         .collect();
     let verdicts = Checker::default().verify(&checks);
     for arithmetic in Arithmetic::all() {
-        let checker = Checker { arithmetic, ..Checker::new(usize::MAX) };
+        let checker = Checker { arithmetic: Some(arithmetic), ..Checker::new(usize::MAX) };
         for case in cases {
             assert!(checker.cache.lock().record(&case.point, 1000).is_some());
         }
@@ -285,4 +285,22 @@ fn generator_gets_no_table_until_a_key_has_one() {
     static UNUSED: Method = Method { lanes: None, generator: OnceLock::new() };
     assert_eq!(verify(Arithmetic(&UNUSED), &[]), []);
     assert!(UNUSED.generator.get().is_none());
+}
+
+#[test]
+fn checker_that_is_told_to_use_the_library_builds_no_table() {
+    let rng = &mut StdRng::seed_from_u64(8);
+    let case = Case::with_products(scalar(rng), scalar(rng), scalar(rng));
+    let key = case.key();
+    let check = Check {
+        key: Key::Ecdsa(&key, Form::Exact),
+        digest: case.digest,
+        signature: &case.signature,
+    };
+    for (checker, tables) in
+        [(Checker::new(usize::MAX), 1), (Checker::with_p256_library(usize::MAX), 0)]
+    {
+        assert_eq!(checker.verify(&[check; 300]), [true; 300]);
+        assert_eq!(checker.tables(&[check]).len(), tables);
+    }
 }
