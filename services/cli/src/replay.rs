@@ -30,6 +30,7 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 #[command(after_help = "Examples:
   selvage replay /var/fabric-x/ledger
   selvage replay blocks/ --statuses statuses.tsv --state state.tsv
+  selvage replay s3://ledgers/production --chain orders --state state.tsv
   selvage replay ledger --database postgres://selvage@localhost/replay
 
 An existing output file is replaced only by a later result of the same chain.
@@ -40,9 +41,12 @@ Exit codes:
   2    the ledger is damaged, the replay cannot run, or it neither checked nor wrote anything
   130  it was interrupted")]
 pub(crate) struct Replay {
-    /// A sidecar's ledger directory, Fabric-X's or Selvage's, or a directory of *.block files. It
-    /// is never modified
+    /// A sidecar's ledger directory, Fabric-X's or Selvage's, a directory of *.block files, or an
+    /// archive's URL or directory. It is never modified
     ledger: PathBuf,
+    /// The chain to read from an archive
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    chain: String,
     /// A postgres:// URL, or a directory for the embedded store. An interrupted replay resumes from
     /// it [default: a temporary embedded store]
     #[arg(long, value_name = "URL")]
@@ -79,10 +83,11 @@ fn database(text: String) -> Database {
 
 impl Replay {
     pub(crate) async fn run(self) -> ExitCode {
-        let Self { ledger, statuses, state, config_without_id, metadata_signed, .. } = self;
+        let Self { ledger, chain, statuses, state, config_without_id, metadata_signed, .. } = self;
         let database = self.database.map(database);
         let replay = replay::Replay {
             ledger,
+            chain,
             database,
             statuses,
             state,

@@ -44,7 +44,7 @@ pub enum Error {
     /// A reader that cannot ask an orderer needs a pruned block.
     #[error(
         "block {0} has been pruned from the ledger in {path}; use a copy of the chain that has \
-         every block",
+         every block, such as its archive",
         path = .1.display()
     )]
     Pruned(BlockNumber, PathBuf),

@@ -43,8 +43,11 @@ const RETRY_TIMEOUT: Interval = Interval::seconds(60);
 /// The inputs and outputs of a replay.
 #[derive(Clone, Debug)]
 pub struct Replay {
-    /// The ledger's directory, or a path inside it or a few levels above it.
+    /// The ledger's directory, or a path inside it or a few levels above it. It may also be an archive's
+    /// directory or URL.
     pub ledger: PathBuf,
+    /// The chain to read, if `ledger` is an archive of several.
+    pub chain: String,
     /// The database to commit to. `None` uses a temporary embedded store.
     pub database: Option<Database>,
     /// Where to write every status. `-` is standard output.
@@ -65,7 +68,7 @@ impl Replay {
         on_event: impl Fn(Event) + Send + Sync + 'static,
         stop: &CancellationToken,
     ) -> anyhow::Result<Option<Summary>> {
-        let (directory, blocks) = locate::ledger(&self.ledger)?;
+        let (directory, blocks) = locate::ledger(&self.ledger, &self.chain)?;
         self.check_targets(&directory)?;
         let create = |path: &Option<PathBuf>, kind| {
             path.as_deref().map(|path| Output::create(path, kind)).transpose()

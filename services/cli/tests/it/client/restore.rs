@@ -273,6 +273,13 @@ async fn an_archive_and_a_backup_export_what_the_server_does_and_only_the_full_c
     sandbox.kill().await;
 
     sandbox.run("audit --data old", 2, "have been pruned").await;
+    sandbox.run("replay old/default", 2, "has been pruned").await;
+    let statuses = sandbox.run("replay backup --statuses -", 0, "").await;
+    assert!(statuses.lines().count() > 200);
+    for source in [&archive, "bucket", "bucket/default"] {
+        assert_eq!(sandbox.run(&format!("replay {source} --statuses -"), 0, "").await, statuses);
+    }
+    sandbox.run(&format!("replay {archive} --chain other"), 2, "holds no archive").await;
     sandbox.run(&format!("{RESTORE} --from old"), 1, "has been pruned").await;
     sandbox
         .run(&format!("{RESTORE} --from backup --keep-bytes 1MiB"), 1, "needs the chain's archive")
@@ -284,6 +291,7 @@ async fn an_archive_and_a_backup_export_what_the_server_does_and_only_the_full_c
     fs::remove_dir_all(sandbox.path("bucket/default/heads")).unwrap();
     let part = sandbox.run("event export --data bucket", 1, "heads/* is missing").await;
     assert!(part.lines().count() > 200);
+    sandbox.run("replay bucket --statuses -", 2, "heads/* is missing").await;
     let pack = fs::read_dir(sandbox.path("bucket/default/blocks")).unwrap().flatten();
     let mut packs = Vec::from_iter(pack.map(|entry| entry.path()));
     packs.sort();

@@ -8,10 +8,15 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use selvage_archive::is_url;
 use selvage_ledger::BlockNumber;
+use selvage_ordering::{
+    backup::{Reader, may_be_pruned},
+    is_chain_name,
+};
 use selvage_proto::{MESSAGE_BYTES_MAX, common::Block};
 use selvage_sidecar::{Blocks, Error, LedgerReader};
-use selvage_storage::{BlockReader, Directory};
+use selvage_storage::{BlockReader, BlockStore, Directory};
 
 /// How many levels below the given directory to search for a ledger.
 const DEPTH_MAX: usize = 3;
@@ -21,8 +26,23 @@ const BLOCK_FILE_BYTES_MAX: u64 = 2 * MESSAGE_BYTES_MAX as u64;
 
 type LocatedLedger = (PathBuf, Arc<dyn Blocks>);
 
-/// Opens the ledger at `path`, the only ledger below it, or the ledger that contains it.
-pub(super) fn ledger(path: &Path) -> anyhow::Result<LocatedLedger> {
+/// Opens the archive of `chain` at `path`, the ledger at `path`, the only ledger below it, or the
+/// ledger that contains it.
+pub(super) fn ledger(path: &Path, chain: &str) -> anyhow::Result<LocatedLedger> {
+    ensure!(is_chain_name(chain), selvage_ordering::Error::Name(chain.into()));
+    if let Some(mut reader) = Reader::find_archive(path, chain)? {
+        // Without its head, an archive may end early, and the replay would seem complete.
+        reader.damage.pop().map_or(Ok(()), Err)?;
+        ensure!(reader.extent().blocks > 0, "the archive {} holds no blocks", path.display());
+        let place =
+            path.to_str().and_then(|url| url.strip_prefix("file://")).map_or(path, Path::new);
+        return Ok((place.into(), Arc::new(ArchivedBlocks { place: place.into(), reader })));
+    }
+    ensure!(
+        !is_url(path),
+        "{} holds no archive of a chain named {chain:?}; set --chain",
+        path.display()
+    );
     let shown = path.display();
     let real = path.canonicalize().with_context(|| format!("cannot open the ledger {shown}"))?;
     let mut found = Vec::new();
@@ -37,7 +57,7 @@ pub(super) fn ledger(path: &Path) -> anyhow::Result<LocatedLedger> {
     let (directory, blocks) = found.pop().with_context(|| {
         format!(
             "{shown} is not a ledger: expected a sidecar's ledger directory (with chains/ or selvage/ \
-             in it), or a directory of files from 000000.block on"
+             in it), a directory of files from 000000.block on, or an archive of the chain {chain:?}"
         )
     })?;
     ensure!(blocks.height() > 0, "the ledger {} holds no blocks", directory.display());
@@ -93,6 +113,10 @@ fn open(directory: &Path) -> Result<Option<Arc<dyn Blocks>>, Error> {
     if !directory.ends_with("blocks") {
         return Ok(None);
     }
+    let partial = || BlockReader::open_partial(&Directory::real(directory), BlockStore::FORMAT);
+    if directory.parent().is_some_and(may_be_pruned) && partial().is_ok_and(|it| it.first().0 > 0) {
+        return Err(Error::Pruned(BlockNumber::GENESIS, directory.into()));
+    }
     match BlockReader::open(&Directory::real(directory)) {
         Err(error) if error.is_not_found() => Ok(None),
         reader => {
@@ -142,6 +166,24 @@ impl Blocks for NumberedFiles {
             Ok(selvage_proto::decode(bytes.into())?)
         };
         read().map_err(|error| Error::ReadBlock(number, path.clone(), error))
+    }
+}
+
+/// A chain's archive.
+struct ArchivedBlocks {
+    place: PathBuf,
+    reader: Reader,
+}
+
+impl Blocks for ArchivedBlocks {
+    fn height(&self) -> u64 {
+        self.reader.extent().blocks
+    }
+
+    fn read(&self, number: BlockNumber) -> Result<Block, Error> {
+        let block = self.reader.block(number).map_err(io::Error::other);
+        let block = block.and_then(|block| block.ok_or_else(|| ErrorKind::NotFound.into()));
+        block.map_err(|error| Error::ReadBlock(number, self.place.clone(), error))
     }
 }
 

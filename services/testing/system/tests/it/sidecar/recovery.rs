@@ -109,6 +109,7 @@ async fn replayed(ledger: PathBuf) -> String {
     let output = TempDir::new().unwrap();
     let replay = Replay {
         ledger,
+        chain: "default".into(),
         database: None,
         statuses: Some(output.path().join("statuses.csv")),
         state: None,
