@@ -2,26 +2,27 @@
 //!
 //! With random keys, a B-tree would rewrite a page for each insert. Here new pairs collect in
 //! memory, and a checkpoint writes them out in order, merged with the runs that are not much
-//! larger. Writes are therefore sequential, a lookup reads one page from each of a few runs, and
-//! only one stored pair in 128 stays in memory. Every page has a checksum, so damage causes an
-//! error and never a wrong answer.
+//! larger. Writes are therefore sequential, a lookup reads at most one page from each of a few runs,
+//! and only one stored pair in 128 stays in memory. All but the largest runs also have a Bloom filter
+//! there. Every page has a checksum, so damage causes an error and never a wrong answer.
 //!
 //! Keys are 64-bit hashes and may collide, so the caller must check the record at each position
 //! that it gets.
 
+mod filter;
+mod memory;
 mod run;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
 
-use self::run::{Pair, Run};
+use self::{
+    memory::Memory,
+    run::{Pair, Run},
+};
 use crate::{Directory, Format, Result, disk::Lock};
 
 const FORMAT: Format = Format { name: "index", magic: *b"SLVGINDX", version: 1 };
@@ -43,9 +44,9 @@ pub struct Index {
 /// The three places in which a pair can be.
 struct Levels {
     /// The pairs inserted since the last checkpoint began.
-    fresh: BTreeSet<Pair>,
+    fresh: Memory,
     /// The pairs that the current checkpoint is writing to disk.
-    frozen: Arc<BTreeSet<Pair>>,
+    frozen: Arc<Memory>,
     /// The runs on disk, oldest first.
     runs: Arc<[Arc<Run>]>,
 }
@@ -68,7 +69,7 @@ impl Index {
         let runs =
             runs.into_iter().map(|(id, pairs)| Run::open(directory, id, pairs).map(Arc::new));
         let levels =
-            Levels { fresh: BTreeSet::new(), frozen: Arc::default(), runs: runs.try_collect()? };
+            Levels { fresh: Memory::default(), frozen: Arc::default(), runs: runs.try_collect()? };
         let (levels, covered) = (RwLock::new(levels), Mutex::new(covered));
         Ok(Self { directory: directory.clone(), levels, covered, _lock: lock })
     }
@@ -97,14 +98,12 @@ impl Index {
 
     /// Returns up to `limit` values of `key` that are at least `start`, in ascending order.
     pub fn values(&self, key: u64, start: u64, limit: usize) -> Result<Vec<u64>> {
-        let range = (key, start)..=(key, u64::MAX);
-        let levels = self.levels.read();
-        let in_memory = [&levels.fresh, &levels.frozen].map(|set| set.range(range.clone()));
-        let mut values: Vec<u64> =
-            in_memory.into_iter().flat_map(|pairs| pairs.take(limit).map(|pair| pair.1)).collect();
-        let runs = Arc::clone(&levels.runs);
+        let (levels, mut values) = (self.levels.read(), Vec::new());
+        levels.fresh.find(key, start, limit, &mut values);
+        levels.frozen.find(key, start, limit, &mut values);
+        let runs: Vec<_> = levels.runs.iter().filter(|run| run.may_contain(key)).cloned().collect();
         drop(levels);
-        for run in runs.iter() {
+        for run in runs {
             for pair in run.from((key, start)).take(limit) {
                 match pair? {
                     (found, value) if found == key => values.push(value),
@@ -118,6 +117,12 @@ impl Index {
         Ok(values)
     }
 
+    /// Reads the last page and the filter of each run, in order to find damage.
+    pub fn check_ends(&self) -> Result<()> {
+        let runs = Arc::clone(&self.levels.read().runs);
+        runs.iter().try_for_each(|run| run.check_end())
+    }
+
     /// Makes all inserted pairs durable, together with `covered`, which says how far the caller has
     /// indexed each of its logs.
     pub fn checkpoint(&self, covered: Vec<u64>) -> Result<()> {
@@ -125,11 +130,12 @@ impl Index {
         let (frozen, old) = {
             let Levels { fresh, frozen, runs } = &mut *self.levels.write();
             // `frozen` still has pairs if the last checkpoint failed.
-            fresh.extend(frozen.iter());
+            fresh.extend(&frozen.sorted());
             *frozen = Arc::new(mem::take(fresh));
             (Arc::clone(frozen), Arc::clone(runs))
         };
-        let runs = if frozen.is_empty() { old.to_vec() } else { self.merge(&frozen, &old)? };
+        let pairs = frozen.sorted();
+        let runs = if pairs.is_empty() { old.to_vec() } else { self.merge(&pairs, &old)? };
         let manifest =
             Manifest { runs: runs.iter().map(|run| (run.id, run.pairs)).collect(), covered };
         self.directory.save(MANIFEST, FORMAT, &manifest)?;
@@ -145,9 +151,9 @@ impl Index {
         names.iter().try_for_each(|name| self.directory.remove(name))
     }
 
-    /// Writes `pairs` to a new run, merged with the newest runs that are not much larger, and
+    /// Writes the sorted `pairs` to a new run, merged with the newest runs that are not much larger, and
     /// returns the new list of runs.
-    fn merge(&self, pairs: &BTreeSet<Pair>, runs: &[Arc<Run>]) -> Result<Vec<Arc<Run>>> {
+    fn merge(&self, pairs: &[Pair], runs: &[Arc<Run>]) -> Result<Vec<Arc<Run>>> {
         let (mut kept, mut size) = (runs.len(), pairs.len() as u64);
         while kept > 0 && runs[kept - 1].pairs < GROWTH * size {
             kept -= 1;
@@ -159,7 +165,7 @@ impl Index {
             .merge_by(pairs.iter().copied().map(Ok), before)
             .dedup_by(|a, b| a.is_ok() && a.as_ref().ok() == b.as_ref().ok());
         let id = runs.last().map_or(0, |newest| newest.id + 1);
-        let run = Arc::new(Run::write(&self.directory, id, merged)?);
+        let run = Arc::new(Run::write(&self.directory, id, size, merged)?);
         Ok(runs[..kept].iter().cloned().chain([run]).collect())
     }
 }

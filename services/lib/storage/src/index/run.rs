@@ -1,10 +1,12 @@
 //! A run of the index: an immutable file of sorted pairs.
 //!
-//! The file consists of a format header, the pages of pairs, and a table of each page's first pair.
-//! Each page and the table end in a checksum.
+//! The file consists of a format header, the pages of pairs, a filter of the keys, and a table of
+//! each page's first pair. Each page, the filter and the table end in a checksum. The filter takes
+//! whatever space the other parts leave, which is none in a file of release 0.1.0.
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 
+use super::filter::{self, Filter};
 use crate::{
     Directory, Format, Result,
     directory::OpenFile,
@@ -15,6 +17,7 @@ use crate::{
 const FORMAT: Format = Format { name: "index run", magic: *b"SLVGIRUN", version: 1 };
 
 const PAIR_BYTES: usize = 16;
+const CHECKSUM_BYTES: usize = size_of::<u32>();
 const PAGE_PAIRS: usize = 128;
 const WRITE_BYTES: usize = 1 << 20;
 
@@ -27,6 +30,7 @@ pub(super) struct Run {
     file: OpenFile,
     /// Each page's first pair, so that a search reads one page.
     fences: Vec<Pair>,
+    filter: Filter,
 }
 
 impl Run {
@@ -34,19 +38,21 @@ impl Run {
         format!("{id:020}.run")
     }
 
-    /// Writes a run of `sorted` pairs.
+    /// Writes a run of `sorted` pairs, of which there are at most `pairs_max`.
     pub(super) fn write(
         directory: &Directory,
         id: u64,
+        pairs_max: u64,
         mut sorted: impl Iterator<Item = Result<Pair>>,
     ) -> Result<Self> {
-        let mut pairs = 0;
+        let (mut pairs, mut filter) = (0, Filter::for_pairs(pairs_max));
         directory.publish(&Self::name(id), |file| {
             let (mut written, mut buffer, mut fences) = (0, FORMAT.header(), Vec::new());
             loop {
                 let page = sorted.by_ref().take(PAGE_PAIRS).collect::<Result<Vec<_>>>()?;
                 let Some(first) = page.first() else { break };
                 fences.push(*first);
+                page.iter().for_each(|(key, _)| filter.insert(*key));
                 pairs += page.len() as u64;
                 buffer.extend(encode(&page));
                 if buffer.len() >= WRITE_BYTES {
@@ -55,6 +61,7 @@ impl Run {
                     buffer.clear();
                 }
             }
+            buffer.extend(checksummed(filter.encode()));
             buffer.extend(encode(&fences));
             file.write(written, &buffer)
         })?;
@@ -64,9 +71,38 @@ impl Run {
     pub(super) fn open(directory: &Directory, id: u64, pairs: u64) -> Result<Self> {
         let file = directory.open(&Self::name(id), Access::Read)?;
         file.check_format(FORMAT, &file.read(0, Format::HEADER_BYTES)?)?;
+        let (fences, filter) = Self::read_summary(&file, pairs)?;
+        Ok(Self { id, pairs, file, fences, filter })
+    }
+
+    /// Reads the file from its last page on, in order to find damage.
+    pub(super) fn check_end(&self) -> Result<()> {
+        Self::read_summary(&self.file, self.pairs)?;
+        self.from((u64::MAX, u64::MAX)).try_for_each(|pair| pair.map(drop))
+    }
+
+    /// Reads the parts that follow the pages: each page's first pair, and the filter.
+    fn read_summary(file: &OpenFile, pairs: u64) -> Result<(Vec<Pair>, Filter)> {
         let pages = (pairs as usize).div_ceil(PAGE_PAIRS);
-        let fences = read(&file, file.size()?.saturating_sub(encoded_bytes(pages) as u64), pages)?;
-        Ok(Self { id, pairs, file, fences })
+        let fences_start = file.size()?.saturating_sub(encoded_bytes(pages) as u64);
+        let fences = read(file, fences_start, pages)?;
+        let pages_bytes = pairs as usize * PAIR_BYTES + pages * CHECKSUM_BYTES;
+        let filter_start = (Format::HEADER_BYTES + pages_bytes) as u64;
+        let damaged = || file.corrupt(filter_start, "the filter does not match its checksum");
+        let filter = match fences_start.checked_sub(filter_start) {
+            Some(0) => Filter::default(),
+            Some(bytes) if bytes <= filter::BYTES_MAX + CHECKSUM_BYTES as u64 => {
+                let stored = file.read(filter_start, bytes as usize)?;
+                Filter::decode(verified(&stored).ok_or_else(damaged)?)
+            }
+            _ => return Err(damaged()),
+        };
+        Ok((fences, filter))
+    }
+
+    /// Returns false only if the run has no pair with this key. It reads nothing from disk.
+    pub(super) fn may_contain(&self, key: u64) -> bool {
+        self.filter.may_contain(key)
     }
 
     /// Iterates over the run's pairs from `start` on, reading one page at a time.
@@ -89,7 +125,7 @@ impl Run {
 }
 
 fn encoded_bytes(pairs: usize) -> usize {
-    pairs * PAIR_BYTES + size_of::<u32>()
+    pairs * PAIR_BYTES + CHECKSUM_BYTES
 }
 
 fn encode(pairs: &[Pair]) -> Vec<u8> {
@@ -105,6 +141,7 @@ fn read(file: &OpenFile, offset: u64, pairs: usize) -> Result<Vec<Pair>> {
     let bytes = file.read(offset, encoded_bytes(pairs))?;
     let bytes = verified(&bytes)
         .ok_or_else(|| file.corrupt(offset, "a page does not match its checksum"))?;
-    let decode = |mut pair: &[u8]| (pair.get_u64_le(), pair.get_u64_le());
-    Ok(bytes.chunks_exact(PAIR_BYTES).map(decode).collect())
+    let decode =
+        |&[key, value]: &[[u8; 8]; 2]| (u64::from_le_bytes(key), u64::from_le_bytes(value));
+    Ok(bytes.as_chunks().0.as_chunks().0.iter().map(decode).collect())
 }

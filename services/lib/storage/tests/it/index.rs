@@ -62,3 +62,43 @@ fn damaged_page_is_an_error_and_clearing_starts_over() {
     let index = Index::open(&directory(&disk)).unwrap();
     assert_eq!((index.covered(), index.values(1, 0, 1).unwrap()), (vec![], vec![]));
 }
+
+const RUN: &str = "/store/00000000000000000000.run";
+/// Where the pages end in a run of 1,280 pairs: after the header, and ten pages with checksums.
+const PAGES_END: usize = 16 + 10 * (128 * 16 + 4);
+const FENCES_BYTES: usize = 10 * 16 + 4;
+
+/// Returns a disk with an index of one run, and the 1,280 pairs in it.
+fn one_run(random: &mut StdRng) -> (MemoryDisk, Vec<(u64, u64)>) {
+    let disk = MemoryDisk::default();
+    let pairs = Vec::from_iter((0..1280).map(|value| (random.random(), value)));
+    let index = Index::open(&directory(&disk)).unwrap();
+    index.insert(&pairs);
+    index.checkpoint(Vec::new()).unwrap();
+    (disk, pairs)
+}
+
+#[test]
+fn lookup_of_an_absent_key_rarely_reads_a_page() {
+    let mut random = StdRng::seed_from_u64(2);
+    let (disk, pairs) = one_run(&mut random);
+    // With all pages damaged, a lookup fails exactly if it reads one.
+    disk.damage(RUN, |file| file[16..PAGES_END].fill(0xff));
+    let index = Index::open(&directory(&disk)).unwrap();
+    assert!(pairs.iter().all(|(key, _)| index.values(*key, 0, 1).is_err()));
+    let reads = (0..10_000).filter(|_| index.values(random.random(), 0, 1).is_err()).count();
+    assert!(reads < 200, "{reads}");
+    assert!(matches!(index.check_ends(), Err(Error::Corrupt { .. })));
+}
+
+#[test]
+fn run_opens_without_a_filter_as_release_0_1_0_wrote_it_but_not_with_a_damaged_one() {
+    let (disk, pairs) = one_run(&mut StdRng::seed_from_u64(3));
+    disk.damage(RUN, |file| file[PAGES_END] ^= 1);
+    assert!(matches!(Index::open(&directory(&disk)), Err(Error::Corrupt { .. })));
+    disk.damage(RUN, |file| drop(file.drain(PAGES_END..file.len() - FENCES_BYTES)));
+    let index = Index::open(&directory(&disk)).unwrap();
+    for (key, value) in pairs {
+        assert_eq!(index.values(key, 0, 9).unwrap(), [value]);
+    }
+}

@@ -31,8 +31,12 @@ impl ChainStore {
         store: StoreKind,
         mut numbers: Range<u64>,
     ) -> Result<Range<u64>, Error> {
-        // The highest key leads to the last page of each index file, which may hold few keys.
-        let mut lookups = vec![(u64::MAX, 0)];
+        // No lookup reads an index file's filter, and its last page may hold too few keys for a sample
+        // to reach it. So those are read once in each scrub of all blocks.
+        if matches!(store, StoreKind::Blocks) && numbers.start == 0 {
+            self.index.check_ends().map_err(Error::Index)?;
+        }
+        let mut lookups = Vec::new();
         let (mut bytes, is_sampled) = (0, || rand::random_ratio(1, INDEX_SAMPLING));
         while bytes + lookups.len() * READ_BYTES_MIN < READ_BYTES_MAX
             && let Some(number) = numbers.next()
