@@ -4,10 +4,10 @@ use std::{slice, sync::Arc};
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_ledger::{Hash, TX_ID_BYTES_MAX, envelope::scan};
+use selvage_ledger::{Hash, TX_ID_BYTES_MAX, envelope::scan, for_each_field};
 use selvage_proto::{
-    applicationpb::{ReadWrite, Tx, TxNamespace, Write},
-    common::{ChannelHeader, Envelope, HeaderType, Payload},
+    applicationpb::{ReadWrite, TxNamespace, Write},
+    common::HeaderType,
 };
 
 use crate::{
@@ -28,6 +28,13 @@ pub enum Content {
     Event(Event),
     /// The events of an atomic group.
     Group(Group),
+}
+
+/// A transaction without its endorsements, which are skipped when it is decoded.
+#[derive(Message)]
+struct Writes {
+    #[prost(message, repeated, tag = 1)]
+    namespaces: Vec<TxNamespace>,
 }
 
 /// The key, the value and the condition of one write.
@@ -52,7 +59,7 @@ impl Content {
         }
         // If a protobuf field appears twice, decoders may disagree. Use the scanner's data, because
         // that is what Broadcast checked.
-        let tx = Tx::decode(entry.slice_ref(scanned.data)).ok()?;
+        let tx = Writes::decode(entry.slice_ref(scanned.data)).ok()?;
         let [writes] = tx.namespaces.as_slice() else { return None };
         if scanned.kind != HeaderType::Message as i32 || writes.ns_id != namespace {
             return None;
@@ -123,9 +130,11 @@ pub fn member_ids(entry: &Bytes) -> Vec<String> {
 }
 
 fn extension(entry: &Bytes) -> Option<Extension> {
-    let payload = Payload::decode(Envelope::decode(entry.clone()).ok()?.payload).ok()?;
-    let header = ChannelHeader::decode(payload.header?.channel_header).ok()?;
-    Extension::decode(header.extension).ok()
+    // The fields `payload`, `header`, `channel_header` and `extension`.
+    const PATH: [u32; 4] = [1, 1, 1, 7];
+    let mut found = None;
+    for_each_field(entry, &PATH, &mut |field| found = Some(field));
+    Extension::decode(entry.slice_ref(found?)).ok()
 }
 
 /// Pairs each of `members` with the next write of its kind. No write may be left over.

@@ -61,6 +61,17 @@ impl<'a> Json<'a> {
         Self::from_raw(read(text)?, depth_max)
     }
 
+    /// Parses only the `wanted` members of an object, each with at most `depth_max` levels.
+    pub fn parse_members(
+        text: &'a str,
+        depth_max: usize,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Self, Problem> {
+        let kept = members(text)?.into_iter().filter(|(key, _)| wanted(key));
+        let parse = |(key, raw)| Ok((key, Self::from_raw(raw, depth_max)?));
+        kept.map(parse).collect::<Result<_, _>>().map(Self::Object)
+    }
+
     /// Parses a raw value recursively. `serde_json` exposes a number's text only in a raw value, so
     /// each level is split into raw values in turn. Each byte is therefore read once per enclosing
     /// level, which `depth_max` bounds.
@@ -85,6 +96,7 @@ impl<'a> Json<'a> {
                     .map(|(at, raw)| Self::from_raw(raw, depth_max - 1).map_err(|p| p.within(at)))
                     .collect::<Result<_, _>>()?,
             ),
+            [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => text[1..text.len() - 1].into(),
             [b'"', ..] => Self::String(read::<Text>(text)?.0),
             b"null" => Self::Null,
             b"true" => Self::Bool(true),
@@ -181,16 +193,18 @@ pub(crate) fn write_object<'a>(
     members: impl IntoIterator<Item = (&'a str, &'a Json<'a>)>,
     style: Style,
 ) {
-    let mut members: Vec<_> = members.into_iter().collect();
-    if style != Style::AsSent {
-        // Sorting by UTF-8 bytes gives the same order as sorting by code points, as Python does.
-        members.sort_unstable_by_key(|(key, _)| *key);
-    }
-    write_list(out, *b"{}", members, |out, (key, value)| {
+    let write = |out: &mut Vec<u8>, (key, value): (&str, &Json)| {
         write_string(out, key);
         out.push(b':');
         value.write(out, style);
-    });
+    };
+    if style == Style::AsSent {
+        return write_list(out, *b"{}", members, write);
+    }
+    let mut members: Vec<_> = members.into_iter().collect();
+    // Sorting by UTF-8 bytes gives the same order as sorting by code points, as Python does.
+    members.sort_unstable_by_key(|(key, _)| *key);
+    write_list(out, *b"{}", members, write);
 }
 
 fn write_list<T>(
@@ -210,7 +224,13 @@ fn write_list<T>(
 }
 
 fn write_string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect("writing to memory cannot fail");
+    // Most strings need no escapes. A loop without an early exit finds that out many bytes at a time.
+    if text.bytes().fold(false, |any, byte| any | matches!(byte, ..0x20 | b'"' | b'\\')) {
+        return serde_json::to_writer(out, text).expect("writing to memory cannot fail");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 /// Converts Rust's `{:?}` text of a float to Python's. Both choose the same digits, and switch to
@@ -256,7 +276,13 @@ fn decimal(number: &str) -> Option<(bool, String, i64)> {
 /// Splits an object into its members, and leaves their values unparsed. A repeated key is refused,
 /// because a rule and a later reader could each use a different one of its values.
 pub(crate) fn members(text: &str) -> Result<Vec<(Cow<'_, str>, &RawValue)>, Problem> {
+    /// Up to this many keys, comparing all pairs costs less than sorting.
+    const FEW: usize = 16;
     let Members(members) = read(text)?;
+    let is_new = |at: usize| members[..at].iter().all(|(key, _)| *key != members[at].0);
+    if members.len() <= FEW && (0..members.len()).all(is_new) {
+        return Ok(members);
+    }
     let mut keys: Vec<&str> = members.iter().map(|(key, _)| &**key).collect();
     keys.sort_unstable();
     if let Some(pair) = keys.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -330,7 +356,7 @@ pub(crate) struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'de: 'a, 'a> Deserialize<'de> for Members<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
+        deserializer.deserialize_map(Members(Vec::with_capacity(12)))
     }
 }
 

@@ -17,7 +17,6 @@ use cel::{
 };
 use chrono::DateTime;
 use selvage_event::{Event, Scheme, Signer, View, json::Json, limits::DEPTH_MAX};
-use serde_json::value::RawValue;
 
 use crate::facts::Facts;
 
@@ -92,15 +91,11 @@ impl Named {
     /// Parses the fields of a stored event that the variables need. Returns `None` if the event is
     /// signed or malformed.
     pub(super) fn parse_unsigned<'a>(&self, json: &'a [u8]) -> Option<Json<'a>> {
-        let members: BTreeMap<&str, &RawValue> = serde_json::from_slice(json).ok()?;
-        if members.get("sender").is_some_and(|sender| sender.get() != "null") {
-            return None;
-        }
-        let present = self.event_fields.iter().filter_map(|name| members.get_key_value(name));
-        let parse = |(name, raw): (&&'a str, &&'a RawValue)| {
-            Some(((*name).into(), Json::parse(raw.get(), STORED_DEPTH_MAX).ok()?))
-        };
-        present.map(parse).collect::<Option<_>>().map(Json::Object)
+        let wanted =
+            |name: &str| name == "sender" || self.event_fields.iter().any(|it| *it == name);
+        let event =
+            Json::parse_members(str::from_utf8(json).ok()?, STORED_DEPTH_MAX, wanted).ok()?;
+        matches!(event.get("sender"), None | Some(Json::Null)).then_some(event)
     }
 
     /// Adds the variables to `context`. One that has no value is left out, so a rule that reads it
