@@ -17,8 +17,9 @@ use std::{
 
 use axum::{
     Router,
-    middleware::{from_fn, map_request, map_request_with_state},
+    middleware::{from_fn, map_request},
 };
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -254,8 +255,7 @@ impl Listener {
     /// the browser's check of the certificate has that effect.
     pub fn reject_cross_site(&self, router: Router) -> Router {
         let is_local = self.address.ip().is_loopback() && self.config.tls.mode == TlsMode::None;
-        let own_name = is_local.then(|| self.config.endpoint.host.clone());
-        router.layer(map_request_with_state(own_name, browsers::check))
+        browsers::guard(router, is_local.then(|| self.config.endpoint.host.as_str().into()))
     }
 
     async fn serve(self, router: Router, stop: CancellationToken) {
@@ -363,7 +363,7 @@ impl Shared {
         let ended = tokio::select! {
             biased;
             ended = served => ended,
-            ended = timed_out => ended,
+            ended = only_when_woken(timed_out) => ended,
         };
         if let Err(error) = ended {
             tracing::debug!(%peer, %error, "connection ended");
@@ -395,12 +395,20 @@ impl Shared {
         let mut connection = std::pin::pin!(
             self.http.serve_connection(TokioIo::new(keep_alive.watch(stream)), service)
         );
-        if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
-            return ended;
+        tokio::select! {
+            biased;
+            ended = connection.as_mut() => return ended,
+            () = only_when_woken(closing.cancelled()) => {}
         }
         connection.as_mut().graceful_shutdown();
         connection.await
     }
+}
+
+/// Awaits `rare`, and polls it only after it has been woken itself. A connection's task is woken for
+/// every request, and polling a token or a `Notify` takes a lock each time.
+async fn only_when_woken<F: Future>(rare: F) -> F::Output {
+    FuturesUnordered::from_iter([rare]).next().await.expect("it holds one future")
 }
 
 #[cfg(test)]

@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     body::{Body, HttpBody, to_bytes},
-    extract::{Request, State},
-    middleware::{Next, from_fn_with_state},
-    response::Response,
-    routing::MethodRouter,
+    extract::Request,
+    response::{IntoResponse, Response},
+    routing::{MethodRouter, Route},
 };
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use selvage_encoding::spelling::nearest_name;
 use serde::de::IgnoredAny;
 use tokio::time::timeout;
+use tower::{Service, layer::layer_fn, service_fn};
 
 use super::{Error, Query, Violation};
 
@@ -64,7 +64,16 @@ impl Input {
         self,
         handlers: MethodRouter<S>,
     ) -> MethodRouter<S> {
-        handlers.route_layer(from_fn_with_state(self, guard))
+        // Most submissions have nothing to check, and are spared the cost of a boxed future.
+        handlers.route_layer(layer_fn(move |mut route: Route| {
+            service_fn(move |request: Request| match request.uri().query() {
+                None if self.has_body => route.call(request).left_future(),
+                _ => guard(self, request, route.clone())
+                    .map(|it| Ok(it.into_response()))
+                    .boxed()
+                    .right_future(),
+            })
+        }))
     }
 
     fn violations(&self, Query(pairs): &Query) -> Vec<Violation> {
@@ -91,11 +100,7 @@ impl Input {
     }
 }
 
-async fn guard(
-    State(input): State<Input>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response, Error> {
+async fn guard(input: Input, mut request: Request, mut route: Route) -> Result<Response, Error> {
     let mut violations = match request.uri().query() {
         Some(_) if !input.is_relayed => input.violations(&Query::of(request.uri())?),
         _ => Vec::new(),
@@ -104,7 +109,7 @@ async fn guard(
         violations.extend(unwanted_fields(std::mem::take(request.body_mut())).await);
     }
     if violations.is_empty() {
-        return Ok(next.run(request).await);
+        return Ok(route.call(request).await.into_response());
     }
     let _ = timeout(BODY_TIMEOUT, discard(request.into_body())).await;
     Err(Error::invalid(violations))

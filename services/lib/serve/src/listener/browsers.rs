@@ -4,25 +4,35 @@
 //! own host name then resolves to loopback, which is called DNS rebinding, the page can also read
 //! the response.
 
-use std::net::IpAddr;
+use std::{future::ready, net::IpAddr, sync::Arc};
 
-use axum::extract::{Request, State};
+use axum::{Router, extract::Request, response::IntoResponse, routing::Route};
+use futures_util::FutureExt;
 use http::{
     HeaderValue, StatusCode,
     header::{HOST, ORIGIN},
     uri::Authority,
 };
+use tower::{Service, layer::layer_fn, service_fn};
 
 use crate::api::Error;
 
 const FETCH_SITE: &str = "sec-fetch-site";
 
-/// Middleware that rejects cross-site requests. If `own_name` is set, it also rejects requests for
+/// Makes `router` reject cross-site requests. If `own_name` is set, it also rejects requests for
 /// any host other than that name or this machine.
-pub(super) async fn check(
-    State(own_name): State<Option<String>>,
-    request: Request,
-) -> Result<Request, Error> {
+pub(super) fn guard(router: Router, own_name: Option<Arc<str>>) -> Router {
+    // Axum's helpers for middleware would allocate several times for each request.
+    router.layer(layer_fn(move |mut route: Route| {
+        let own_name = own_name.clone();
+        service_fn(move |request: Request| match check(own_name.as_deref(), &request) {
+            Ok(()) => route.call(request).left_future(),
+            Err(error) => ready(Ok(error.into_response())).right_future(),
+        })
+    }))
+}
+
+fn check(own_name: Option<&str>, request: &Request) -> Result<(), Error> {
     let text = |value| HeaderValue::to_str(value).unwrap_or("?");
     let header = |name| request.headers().get(name).map(text);
     let host = request.uri().authority().map(Authority::as_str).or(header(HOST.as_str()));
@@ -32,7 +42,7 @@ pub(super) async fn check(
         Some(site) => !matches!(site, "same-origin" | "none"),
         None => header(ORIGIN.as_str()).is_some_and(|origin| !is_own(origin)),
     };
-    let message = match own_name.as_deref().zip(host) {
+    let message = match own_name.zip(host) {
         _ if is_cross_site => {
             "This server has no API keys, so it refuses requests from other sites' pages".into()
         }
@@ -40,7 +50,7 @@ pub(super) async fn check(
             "This server has no API keys, so the header Host should be localhost or a loopback \
              address, not '{host:.100}'"
         ),
-        _ => return Ok(request),
+        _ => return Ok(()),
     };
     Err(Error::new(StatusCode::FORBIDDEN, message))
 }
