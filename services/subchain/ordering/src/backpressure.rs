@@ -88,17 +88,35 @@ impl AdmissionQueue {
     /// is thus admitted eventually, and a limit is exceeded by at most one request. Safe to cancel.
     pub(crate) async fn reserve(&self, load: Load, party: Option<Party>) -> Reservation {
         let mut changes = self.usage.subscribe();
-        while !self.try_reserve(load, party.as_ref()) {
+        while !self.try_reserve(load, party.as_ref(), Load::default()) {
             let _ = changes.changed().await;
         }
         Reservation { usage: self.usage.clone(), load, party, charged_until: 0 }
     }
 
-    fn try_reserve(&self, load: Load, party: Option<&Party>) -> bool {
+    /// Reserves `load` if capacity is still left afterwards, and never waits. It suits the load of
+    /// several requests, which together must not exceed a limit.
+    pub(crate) fn reserve_within_limits(
+        &self,
+        load: Load,
+        party: Option<Party>,
+    ) -> Option<Reservation> {
+        // A party's load counts twice: as part of the queue, and as the party's own.
+        let needed = if party.is_some() { load + load } else { load };
+        self.try_reserve(load, party.as_ref(), needed).then(|| Reservation {
+            usage: self.usage.clone(),
+            load,
+            party,
+            charged_until: 0,
+        })
+    }
+
+    /// Reserves `load` if `party` has more capacity left than `needed`.
+    fn try_reserve(&self, load: Load, party: Option<&Party>, needed: Load) -> bool {
         let mut granted = false;
         self.usage.send_if_modified(|usage| {
             let own = party.and_then(|party| usage.parties.get(party).copied()).unwrap_or_default();
-            let counted = usage.backlog + usage.reserved + own;
+            let counted = usage.backlog + usage.reserved + own + needed;
             granted = counted.envelopes < self.capacity && counted.bytes < BYTES_MAX;
             if granted {
                 usage.reserved = usage.reserved + load;

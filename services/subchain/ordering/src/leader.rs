@@ -149,9 +149,11 @@ impl Leader {
         let done = Response { ok: true, ..Response::default() };
         let change = match work {
             Work::Submit(submit) => {
-                let Some(admissions) = self.submit(submit.submissions, closing).await? else {
-                    return Ok(Response::default());
+                let admissions = match submit.is_batch {
+                    true => Some(self.submit_batch(submit.submissions).await?),
+                    false => self.submit(submit.submissions, closing).await?,
                 };
+                let Some(admissions) = admissions else { return Ok(Response::default()) };
                 return Ok(Response {
                     admissions: admissions.into_iter().map(i32::from).collect(),
                     ..done

@@ -78,8 +78,7 @@ impl Chain {
         let answer = |refusal: Option<_>| refusal.or_else(|| answers.next()).expect("each has one");
         let admissions: Vec<Admission> = refusals.into_iter().map(answer).collect();
         self.setup.metrics.admission.observe(start.elapsed().as_secs_f64());
-        let by_event = admissions.iter().zip(sizes).flat_map(|(it, size)| repeat_n(*it, size));
-        self.setup.metrics.count(&Vec::from_iter(by_event));
+        self.count(&admissions, sizes);
         admissions
     }
 
@@ -146,15 +145,48 @@ impl Chain {
     /// Forwards one part to the leader, and returns the outcomes. After a precheck, only the
     /// first few submissions may have one, but the first always does.
     pub(crate) async fn submit_part(&self, submissions: Vec<Admitted>) -> Vec<Admission> {
-        let count = submissions.len();
+        self.send_to_leader(Submit { submissions, is_batch: false }).await
+    }
+
+    /// Submits the envelopes of separate requests together, which costs less than a call for each.
+    /// All must come from one party.
+    ///
+    /// No request may delay another, so this stops at the first envelope that would have to wait
+    /// for a slow rule, an entity or room in the queue. It returns the outcomes of those before it,
+    /// which may be none. The others have left no record: pass each to [`Self::submit`].
+    pub async fn submit_batch(&self, submissions: &[Submission]) -> Vec<Admission> {
+        let (received_micros, start) = (self.setup.now_micros(), Instant::now());
+        let mut bytes = 0;
+        let fitting = submissions.iter().take(PART_ENVELOPES).take_while(|it| {
+            bytes += it.bytes();
+            bytes <= PART_BYTES && check_envelope(&it.envelope, it.bytes()).is_none()
+        });
+        let admitted = fitting.map(|it| self.admitted(it.clone(), received_micros)).collect();
+        let admissions =
+            self.send_to_leader(Submit { submissions: admitted, is_batch: true }).await;
+        let seconds = start.elapsed().as_secs_f64();
+        admissions.iter().for_each(|_| self.setup.metrics.admission.observe(seconds));
+        self.count(&admissions, submissions.iter().map(|it| event_count(&it.envelope)));
+        admissions
+    }
+
+    /// Adds the outcomes to the metrics, once for each event. `sizes` gives each envelope's number
+    /// of events.
+    fn count(&self, admissions: &[Admission], sizes: impl IntoIterator<Item = usize>) {
+        let by_event = admissions.iter().zip(sizes).flat_map(|(it, size)| repeat_n(*it, size));
+        self.setup.metrics.count(&Vec::from_iter(by_event));
+    }
+
+    async fn send_to_leader(&self, submit: Submit) -> Vec<Admission> {
+        let (count, answered_min) = (submit.submissions.len(), usize::from(!submit.is_batch));
         let max_wait = self.leader_timeout() + self.setup.config.batching.enqueue_timeout.0;
         let outcome = match self.replica() {
             Ok(_) if !self.is_time_trusted().await => Err(ForwardError::NoLeader),
-            Ok(replica) => replica.forward(Work::Submit(Submit { submissions }), max_wait).await,
+            Ok(replica) => replica.forward(Work::Submit(submit), max_wait).await,
             Err(_) => Err(ForwardError::Closing),
         };
         let admission = match outcome {
-            Ok(response) if (1..=count).contains(&response.admissions.len()) => {
+            Ok(response) if (answered_min..=count).contains(&response.admissions.len()) => {
                 return response
                     .admissions
                     .into_iter()

@@ -3,6 +3,7 @@
 
 mod admission;
 mod archive;
+mod batches;
 mod blocks;
 mod clocks;
 mod cluster;

@@ -12,13 +12,14 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 use selvage_core::{
-    Unsealed,
+    Party, Unsealed,
     cross::{is_undecided, roll_back},
     level,
     values::bytes_with_values,
 };
 use selvage_proto::selvage::v1::raft::Admitted;
 use selvage_task::blocking;
+use selvage_telemetry::trace::Spans;
 use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout, timeout_at},
@@ -36,8 +37,12 @@ use super::{
     trial::{Judgement, Mode, TIMEOUT, Trial, decode},
 };
 use crate::{
-    Admission, backpressure::Load, clock::monotonic_now, hooks::Rejected,
-    rules_in_force::RulesInForce, spans,
+    Admission,
+    backpressure::{Load, Reservation},
+    clock::monotonic_now,
+    hooks::Rejected,
+    rules_in_force::RulesInForce,
+    spans,
 };
 
 /// Once the journaled verdicts of a request have this size, its other submissions are left for the next.
@@ -148,9 +153,7 @@ impl Leader {
                 self.vote(&mut submissions[0], &mut prechecked.judgements[0]);
             }
 
-            let bytes = submissions.iter().map(bytes_with_values).sum();
-            let party = submissions.first().and_then(|it| setup.party_of(&it.envelope));
-            let load = Load { envelopes: submissions.len(), bytes };
+            let (load, party) = self.load_of(&submissions);
             let reserving = self.ledger.admission_queue.reserve(load, party);
             let max_wait = setup.config.batching.enqueue_timeout.0;
             let reservation = match closing.run_until_cancelled(timeout(max_wait, reserving)).await
@@ -164,13 +167,8 @@ impl Leader {
                 }
                 None => return Ok(None),
             };
-            let (Findings { modes, judgements, claim }, (reply, answer)) =
-                (prechecked, oneshot::channel());
-            let request = Request { submissions, modes, claim: claim.clone() };
-            let submit =
-                Submit { request, judgements, _claim: claim, reply, reservation, admitting };
-            self.proposals.send(Proposal::Submit(submit), bytes).await.map_err(|_| deposed())?;
-            let Answer { admissions, rest } = answer.await.map_err(|_| deposed())?;
+            let Answer { admissions, rest } =
+                self.propose(submissions, prechecked, reservation, admitting).await?;
             if !admissions.is_empty() || rest.is_empty() {
                 return Ok(Some(admissions));
             }
@@ -183,6 +181,55 @@ impl Leader {
     fn keeps_rules(&self, rules_block: u64) -> bool {
         let in_force = || self.ledger.setup.rules.in_force(&self.ledger.state());
         !self.is_changing_rules() && in_force().is_ok_and(|rules| rules.block == rules_block)
+    }
+
+    /// Admits the first few of `submissions` that can go straight into the journal, and returns their
+    /// outcomes. The others are sent again one by one, so [`Self::submit`] handles every special case.
+    pub(super) async fn submit_batch(
+        &self,
+        submissions: Vec<Admitted>,
+    ) -> tonic::Result<Vec<Admission>> {
+        let setup = &self.ledger.setup;
+        let rules = setup.rules.in_force(&self.ledger.state());
+        let is_plain =
+            |it, rules: &_| !is_undecided(it) && self.mode(it, rules) == Mode::LeftToSealer;
+        if !rules.is_ok_and(|rules| submissions.iter().all(|it| is_plain(it, &rules)))
+            || awaits_first_majority(&self.raft, &self.ledger)
+            || setup.clock.is_uncertain()
+        {
+            return Ok(Vec::new());
+        }
+        let (load, party) = self.load_of(&submissions);
+        let Some(reservation) = self.ledger.admission_queue.reserve_within_limits(load, party)
+        else {
+            return Ok(Vec::new());
+        };
+        let admitting = spans::begin(&submissions, "ordering.admit");
+        let answer = self.propose(submissions, Findings::default(), reservation, admitting).await?;
+        Ok(answer.admissions)
+    }
+
+    /// Returns what `submissions` take of the admission queue, and the party that is charged for it.
+    fn load_of(&self, submissions: &[Admitted]) -> (Load, Option<Party>) {
+        let bytes = submissions.iter().map(bytes_with_values).sum();
+        let party = submissions.first().and_then(|it| self.ledger.setup.party_of(&it.envelope));
+        (Load { envelopes: submissions.len(), bytes }, party)
+    }
+
+    /// Passes `submissions` to the proposer, and waits for its answer.
+    async fn propose(
+        &self,
+        submissions: Vec<Admitted>,
+        Findings { modes, judgements, claim }: Findings,
+        reservation: Reservation,
+        admitting: Spans,
+    ) -> tonic::Result<Answer> {
+        let bytes = submissions.iter().map(bytes_with_values).sum();
+        let (reply, answer) = oneshot::channel();
+        let request = Request { submissions, modes, claim: claim.clone() };
+        let submit = Submit { request, judgements, _claim: claim, reply, reservation, admitting };
+        self.proposals.send(Proposal::Submit(submit), bytes).await.map_err(|_| deposed())?;
+        answer.await.map_err(|_| deposed())
     }
 
     /// Returns how the precheck treats a submission, unless a correction needs it judged in order.

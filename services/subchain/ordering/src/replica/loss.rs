@@ -95,7 +95,7 @@ impl Replica {
             let received_micros = setup.now_micros();
             let event =
                 Admitted { envelope: envelope.clone(), received_micros, ..Admitted::default() };
-            let work = Work::Submit(Submit { submissions: vec![event] });
+            let work = Work::Submit(Submit { submissions: vec![event], is_batch: false });
             let answer = self.forward(work, setup.config.cluster.election_timeout.0).await;
             let on_record = [Admission::Accepted, Admission::Duplicate, Admission::IdConflict];
             if answer.is_ok_and(|it| it.admissions().any(|it| on_record.contains(&it))) {
