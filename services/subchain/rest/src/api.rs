@@ -14,6 +14,7 @@ use selvage_serve::api::{Caller, Error, budget::FairSemaphore};
 
 use crate::{
     Parent,
+    batcher::Batcher,
     committer::{Committer, Lag},
     error::check_name,
     relay::Readers,
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub readers: RwLock<HashMap<String, Readers>>,
     pub parent: OnceLock<Parent>,
     pub bulk_permits: FairSemaphore,
+    pub batcher: Batcher,
     pub started: Instant,
 }
 
@@ -46,6 +48,7 @@ impl Api {
             readers: RwLock::default(),
             parent: OnceLock::new(),
             bulk_permits: FairSemaphore::new(BULKS_MAX),
+            batcher: Batcher::default(),
             started: Instant::now(),
         }))
     }

@@ -51,14 +51,19 @@ pub(crate) struct Prepared {
 }
 
 /// A validated event that has no envelope yet. The other fields are those of [`Prepared`].
-struct Unwrapped {
-    event: Event,
-    values: Vec<ErasableValue>,
-    needs_level: bool,
-    refusal_if_new: Option<Error>,
+pub(crate) struct Unwrapped {
+    pub event: Event,
+    pub values: Vec<ErasableValue>,
+    pub needs_level: bool,
+    pub refusal_if_new: Option<Error>,
 }
 
 impl Unwrapped {
+    /// Endorses the event by itself.
+    pub(crate) fn wrap(self, chain: &Chain) -> Result<Prepared, Error> {
+        envelope(chain, &self.event).map(|envelope| self.into_prepared(envelope))
+    }
+
     fn into_prepared(self, envelope: Bytes) -> Prepared {
         let Self { event, values, needs_level, refusal_if_new } = self;
         let submission = Submission::with_values(envelope, values);
@@ -171,6 +176,11 @@ impl Intake {
 
     /// Prepares the event of a single submission.
     pub(crate) fn prepare(&self, body: &[u8], form: Form) -> Result<Prepared, Error> {
+        self.validate_single(body, form)?.wrap(&self.chain)
+    }
+
+    /// Validates the event of a single submission.
+    pub(crate) fn validate_single(&self, body: &[u8], form: Form) -> Result<Unwrapped, Error> {
         let (text, key) = (json::decode(body).map_err(invalid)?, self.key.as_deref());
         let sent = match &self.jws {
             Some(jws) => RawEvent::detached(body, jws).map_err(invalid)?,
@@ -181,9 +191,7 @@ impl Intake {
             let message = "Input should equal the body's event_id, if both are sent";
             return Err(bad_header(IDEMPOTENCY_KEY, message));
         }
-        let unwrapped = self.validate(request, key)?;
-        let envelope = envelope(&self.chain, &unwrapped.event)?;
-        Ok(unwrapped.into_prepared(envelope))
+        self.validate(request, key)
     }
 
     /// Builds an event that is not part of a group. `key` becomes the event's id, unless the request has
@@ -249,7 +257,7 @@ pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
 }
 
 /// Like [`envelope`] for each of `events`. Returns `None` if the chain has no endorsement key.
-fn envelopes(chain: &Chain, events: &[&Event], signing: Signing) -> Option<Vec<Bytes>> {
+pub(crate) fn envelopes(chain: &Chain, events: &[&Event], signing: Signing) -> Option<Vec<Bytes>> {
     let (identity, keys) = (chain.identity(), chain.keys());
     let (channel, namespace) = (identity.channel_id(), identity.namespace());
     let (endorser, version) = keys.endorser()?;
@@ -262,7 +270,7 @@ fn envelopes(chain: &Chain, events: &[&Event], signing: Signing) -> Option<Vec<B
     }))
 }
 
-fn no_endorser() -> Error {
+pub(crate) fn no_endorser() -> Error {
     let message = "This chain takes no events: its identity has no endorsement key";
     Error::new(StatusCode::CONFLICT, message)
 }

@@ -11,6 +11,7 @@ mod anchor;
 mod api;
 mod atomic;
 mod backup;
+mod batcher;
 mod blocks;
 mod body;
 mod bounds;

@@ -1,9 +1,10 @@
 //! The routes that submit events. A request that gets a 4xx has left no record.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
+    body::Bytes,
     extract::{Request as HttpRequest, State},
     http::StatusCode,
     response::Response,
@@ -13,16 +14,18 @@ use selvage_event::{
     Form,
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
-use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain};
-use selvage_serve::api::{Access, Error, Path, Query};
+use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain, Submission};
+use selvage_serve::api::{Access, Caller, Error, Path, Query, budget::Reservation};
 use serde_json::{Value, json};
 
 use crate::{
     Api,
     admission::is_duplicate,
-    atomic, body,
+    atomic,
+    batcher::Single,
+    body,
     dry_run::{self, Submitted},
-    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, Signing, split},
+    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, Signing, Unwrapped, split},
     offload::offload,
     spans::RequestSpans,
     tracker::Tracker,
@@ -83,30 +86,78 @@ async fn submit(
     form: Form,
     spans: &mut RequestSpans,
 ) -> Result<(StatusCode, Submitted<Outcome>), Error> {
+    // A server holds this future for each waiting client, so the rarer steps are boxed.
     let (head, body) = request.into_parts();
     let (body, share) = body::read(body, &head.headers, EVENT_BYTES_MAX).await?;
     let chain = api.chain_for_sender(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
-    let intake = Intake::new(&chain, &head)?;
+    let (intake, caller) =
+        (Intake::new(&chain, &head)?, head.extensions.get::<Arc<Caller>>().cloned());
+    drop(head);
 
-    let is_small = body.len() <= INLINE_BYTES_MAX;
-    let prepare = move || intake.prepare(&body, form);
-    let mut events = [Ok(if is_small { prepare() } else { offload(prepare).await }?)];
-    check_with_chain(&chain, &tracker, &mut events).await?;
-    let [event] = events;
-    let outcome = if dry_run {
-        dry_run::predict(&chain, &tracker, vec![event]).await?.remove(0)?
+    let outcome = if dry_run || body.len() > INLINE_BYTES_MAX {
+        let is_small = body.len() <= INLINE_BYTES_MAX;
+        let prepare = move || intake.prepare(&body, form);
+        let event = if is_small { prepare() } else { Box::pin(offload(prepare)).await }?;
+        Box::pin(submit_alone(&chain, &tracker, event, share, dry_run, spans)).await?
     } else {
-        let Prepared { id, mut submission, .. } = event?;
-        spans.trace_event(&id, &mut submission);
-        let admission = tracker.limit(chain.submit(submission)).await;
-        let duplicate = is_duplicate(admission.unwrap_or(Admission::Unknown), &chain, &id)?;
-        tracker.pending(id, duplicate)
+        let event = intake.validate_single(&body, form)?;
+        drop((intake, body));
+        if event.refusal_if_new.is_some() || event.event.correction.is_some() {
+            Box::pin(submit_alone(&chain, &tracker, event.wrap(&chain)?, share, false, spans))
+                .await?
+        } else {
+            if event.needs_level {
+                Box::pin(tracker.in_time(chain.require_format_level(NEWER_FIELDS_LEVEL))).await?;
+            }
+            let Unwrapped { event, values, .. } = event;
+            let (id, mut submission) =
+                (event.id.clone(), Submission::with_values(Bytes::new(), values));
+            spans.trace_event(&id, &mut submission);
+            let batched = api.submit_in_batch(&chain, Single { event, submission, caller, share });
+            let admission = tracker.limit(batched).await.transpose()?;
+            acknowledge(&chain, &tracker, id, admission)?
+        }
     };
-    drop(share);
-    let (status, outcome) = tracker.track_one(outcome, dry_run).await?;
+    // A new event is pending, unless the request waits for more.
+    let needs_lookup = dry_run || outcome.duplicate == Some(true) || tracker.time_left().is_some();
+    let (status, outcome) = match needs_lookup {
+        true => Box::pin(tracker.track_one(outcome, dry_run)).await?,
+        false => (StatusCode::OK, outcome),
+    };
     Ok((status, Submitted { outcome, dry_run, rules_read_entity: false, erasable: Vec::new() }))
+}
+
+/// Submits an event that does not fit a batch, or predicts its outcome in a dry run.
+async fn submit_alone(
+    chain: &Chain,
+    tracker: &Tracker,
+    event: Prepared,
+    _share: Reservation<'static>,
+    dry_run: bool,
+    spans: &mut RequestSpans,
+) -> Result<Outcome, Error> {
+    let mut events = [Ok(event)];
+    check_with_chain(chain, tracker, &mut events).await?;
+    let [event] = events;
+    if dry_run {
+        return dry_run::predict(chain, tracker, vec![event]).await?.remove(0);
+    }
+    let Prepared { id, mut submission, .. } = event?;
+    spans.trace_event(&id, &mut submission);
+    acknowledge(chain, tracker, id, tracker.limit(chain.submit(submission)).await)
+}
+
+/// Returns the acknowledgement or refusal of the event `id`. It has no admission if time ran out.
+fn acknowledge(
+    chain: &Chain,
+    tracker: &Tracker,
+    id: String,
+    admission: Option<Admission>,
+) -> Result<Outcome, Error> {
+    let duplicate = is_duplicate(admission.unwrap_or(Admission::Unknown), chain, &id)?;
+    Ok(tracker.pending(id, duplicate))
 }
 
 /// Handles `POST events/bulk`.
@@ -196,13 +247,8 @@ async fn record(
 ) -> Vec<Result<Outcome, Error>> {
     let (ids, mut submissions) = split(events);
     spans.trace_bulk(ids.iter().flatten(), &mut submissions);
-    // If time runs out, there are no admissions, and the outcome of every event is unknown.
     let mut admissions = tracker.limit(chain.submit_all(submissions)).await.into_iter().flatten();
-    let mut acknowledge = |id: String| {
-        let duplicate = is_duplicate(admissions.next().unwrap_or(Admission::Unknown), chain, &id)?;
-        Ok(tracker.pending(id, duplicate))
-    };
-    ids.into_iter().map(|id| acknowledge(id?)).collect()
+    ids.into_iter().map(|id| acknowledge(chain, tracker, id?, admissions.next())).collect()
 }
 
 /// Builds the response to a bulk request. If no event was accepted and one met a server error, the

@@ -1,6 +1,7 @@
 //! Tests of the API over HTTP, on a real chain. This file holds their shared server and helpers.
 
 mod atomic;
+mod batches;
 mod bulk;
 mod certification;
 mod chains;
