@@ -125,6 +125,8 @@ impl Subscriptions {
                 excess.insert(id);
             }
         }
+        // Repeated and rejected ids do not count towards the limit, so they must keep no memory.
+        taken.shrink_to_fit();
         for id in &taken {
             self.awaited.entry(Arc::clone(id)).or_default().insert(request);
         }
