@@ -16,7 +16,6 @@ use selvage_telemetry::trace::{Span, Spans};
 use super::{
     certified::{Basis, Certified},
     cutting::{self, CutRequests, full_block},
-    dependencies::has_correction,
     precheck::Precheck,
     rules_change::{RulesChange, RulesVote},
     signing::{BlockSigner, FinalizerError},
@@ -66,12 +65,18 @@ impl Sealer<'_> {
             (state.head.clone(), state.rejections, state.config.clone());
         let (rules, change) =
             (setup.rules.in_force(&state), self.vote.change(&setup.rules, &state));
+        // Rules that name the entity would stall sealing until the views are built from the archive.
+        let chain_store = &self.ledger.chain_store;
+        let awaits_views = change == RulesChange::Due
+            && setup.rules.own.names_entity()
+            && chain_store.views.height() < chain_store.first_local_block();
+        let change = if awaits_views { RulesChange::None } else { change };
         let count = certified.envelopes.len() + STEP_ENVELOPES;
         let mut oldest: Vec<_> = state.backlog.iter().take(count).cloned().collect();
         let whole = oldest.len() == state.backlog.iter().len();
         let before_change =
             (change == RulesChange::Due && setup.archive.is_some() && rules.is_ok())
-                .then(|| through_last_judged_correction(&state))
+                .then(|| through_last_verdict(&state))
                 .flatten();
         self.precheck.prune(&state);
         drop(state);
@@ -134,7 +139,10 @@ impl Sealer<'_> {
         certified.remove(&basis, &mut seal.cuts, &blocks.head);
         match seal.cuts.is_empty() && seal.rejected.is_empty() {
             false => Step::Seal(seal, sealing.into_iter().collect()),
-            true if whole => Step::Wait(self.due(&certified.envelopes)),
+            true if whole => {
+                let next_look = awaits_views.then(|| start + setup.tick());
+                Step::Wait(self.due(&certified.envelopes).into_iter().chain(next_look).min())
+            }
             true => Step::Continue,
         }
     }
@@ -208,15 +216,14 @@ impl Sealer<'_> {
     }
 }
 
-/// Returns how many envelopes the backlog has up to its last correction that the rules in force have
-/// judged, if there is one. A chain that prunes seals those before it changes its rules, because
-/// judging a correction again may need the archive.
-fn through_last_judged_correction(state: &State) -> Option<usize> {
-    let is_judged_correction = |it: &Unsealed| {
-        has_correction(&it.content)
-            && it.admitted.prechecked.as_ref().is_some_and(|it| it.rules_block == state.rules.block)
+/// Returns how many envelopes the backlog has up to the last that has a journaled verdict of the rules
+/// in force, if there is one. A chain that prunes seals those before it changes its rules, because
+/// judging one again may need the archive.
+fn through_last_verdict(state: &State) -> Option<usize> {
+    let has_verdict = |it: &Unsealed| {
+        it.admitted.prechecked.as_ref().is_some_and(|it| it.rules_block == state.rules.block)
     };
-    (1..).zip(state.backlog.iter()).filter(|(_, it)| is_judged_correction(it)).map(|it| it.0).last()
+    (1..).zip(state.backlog.iter()).filter(|(_, it)| has_verdict(it)).map(|it| it.0).last()
 }
 
 /// Removes the rejections of the envelopes that come after the last one in `seal`'s blocks.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use selvage_ledger::BlockNumber;
 use selvage_proto::selvage::v1::raft::{FetchViews, ViewPiece};
 use selvage_storage::Directory;
-use selvage_testkit::{MemoryBucket, MemoryDisk, eventually};
+use selvage_testkit::{MemoryBucket, MemoryDisk, eventually, within};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -156,6 +156,25 @@ async fn accepted_correction_is_sealed_before_the_rules_change() {
         assert_eq!(rejection(&chain, "after").await.is_some(), old == "true");
         assert!(!chain.status().reason.contains("certification"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn first_rule_that_names_the_entity_waits_for_the_views_while_the_chain_goes_on() {
+    let bucket = MemoryBucket::default();
+    let mut nodes = pruned(3, &bucket, "true").await;
+    bucket.fail_after(0, false);
+    for node in &mut nodes[..2] {
+        node.kill();
+        node.config.certification = rule(SHIP_ONCE);
+        node.start().await.unwrap();
+    }
+    let leader = let_lead(&nodes, &nodes[0]).await;
+    deliver(&nodes[2].chain(), vec![plain("early", "S", "shipped")]).await;
+    assert_eq!(rejection(&nodes[2].chain(), "early").await, None);
+
+    bucket.heal();
+    within("the views and the rules", leader.ready()).await;
+    assert_ships_once(&leader, "R-1").await;
 }
 
 #[tokio::test(start_paused = true)]
