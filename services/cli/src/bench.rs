@@ -21,6 +21,7 @@ use selvage_telemetry::Telemetry;
 const COUNT_MAX: u64 = 1 << 32;
 const KEYS_DEFAULT: u64 = 500_000;
 const SEARCH_EVENTS_DEFAULT: u64 = 1_000_000;
+const IMPORT_EVENTS_DEFAULT: u64 = 1_000_000;
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -31,15 +32,15 @@ const SEARCH_EVENTS_DEFAULT: u64 = 1_000_000;
   selvage bench --workload hot --database postgres://selvage@localhost/empty
   selvage bench --workload hot --coordinator localhost:9001 --warm-up 500 --time-limit 6s")]
 pub(crate) struct Bench {
-    /// The workload to run. `ordering`, `witnesses`, `wait` and `search` send events over REST; the
-    /// others measure a Committer
+    /// The workload to run. `ordering`, `witnesses`, `wait`, `search` and `import` send events over
+    /// REST; the others measure a Committer
     #[arg(long, value_name = "NAME", value_parser = workloads())]
     workload: Subject,
     /// The number of keys to load into the database before measuring [default: 500000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(KEYS_MIN..=COUNT_MAX))]
     keys: Option<u64>,
     /// The number of transactions to measure [default: 200000, but 100000 for msp, 2000 for lone,
-    /// 1000 of each kind for wait, 1000000 events for search, and five seconds' worth at a fixed rate]
+    /// 1000 of each kind for wait, 1000000 events for search and import, and five seconds' worth at a fixed rate]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=COUNT_MAX))]
     transactions: Option<u64>,
     /// The number of transactions to commit before measuring [default: a fifth of --transactions,
@@ -86,6 +87,7 @@ enum Subject {
     Witnesses,
     Wait,
     Search,
+    Import,
 }
 
 fn workloads() -> impl TypedValueParser<Value = Subject> {
@@ -94,12 +96,14 @@ fn workloads() -> impl TypedValueParser<Value = Subject> {
         "witnesses",
         "wait",
         "search",
+        "import",
     ]);
     PossibleValuesParser::new(names).map(|name| match name.parse() {
         Ok(workload) => Subject::Committer(workload),
         Err(_) if name == "witnesses" => Subject::Witnesses,
         Err(_) if name == "wait" => Subject::Wait,
         Err(_) if name == "search" => Subject::Search,
+        Err(_) if name == "import" => Subject::Import,
         Err(_) => Subject::Ordering,
     })
 }
@@ -120,6 +124,10 @@ impl Bench {
             }
             Subject::Wait => {
                 return report(self.ordering.wait(transactions, warm_up, time_limit), json).await;
+            }
+            Subject::Import => {
+                let events = transactions.unwrap_or(IMPORT_EVENTS_DEFAULT);
+                return report(launch::import::run(events), json).await;
             }
             Subject::Search => {
                 let events = transactions.unwrap_or(SEARCH_EVENTS_DEFAULT);
@@ -153,16 +161,17 @@ impl Bench {
         ];
         let (of_load, url) =
             (self.ordering.load_flags(), ("--url", self.ordering.names_a_server()));
+        let lengths =
+            [("--warm-up", self.warm_up.is_some()), ("--time-limit", self.time_limit.is_some())];
         let (name, mut unused) = match self.workload {
             Subject::Committer(workload) => (workload.name(), [&of_load[..], &[url]].concat()),
             Subject::Ordering => ("ordering", of_committers.into()),
             Subject::Witnesses => ("witnesses", of_committers.into()),
             Subject::Wait => ("wait", [&of_committers[..], &of_load].concat()),
+            Subject::Import => {
+                ("import", [&of_committers[..], &of_load, &[url], &lengths].concat())
+            }
             Subject::Search => {
-                let lengths = [
-                    ("--warm-up", self.warm_up.is_some()),
-                    ("--time-limit", self.time_limit.is_some()),
-                ];
                 let mut unused = [&of_committers[..], &of_load, &[url], &lengths].concat();
                 unused.retain(|(flag, _)| *flag != "--database");
                 ("search", unused)

@@ -107,6 +107,16 @@ async fn a_running_coordinator_is_driven_until_the_time_limit() {
 }
 
 #[tokio::test]
+async fn an_import_is_measured_beside_the_bulk_route() {
+    let report = report("--workload import --transactions 1200").await;
+    let [bulk, import] = ["bulk", "import"].map(|way| {
+        assert_eq!(report[way]["events"], 1200, "{report}");
+        report[way]["events_per_second"].as_f64().unwrap()
+    });
+    assert!((report["ratio"].as_f64().unwrap() - import / bulk).abs() < 1e-9, "{report}");
+}
+
+#[tokio::test]
 async fn an_unexpected_status_fails_the_run() {
     let url = Postgres::shared().database().await;
     let arguments = format!("bench --workload update --keys 10 --transactions 1 --database {url}");

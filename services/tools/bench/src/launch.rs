@@ -2,6 +2,7 @@
 
 pub mod committer;
 pub(crate) mod dev;
+pub mod import;
 pub mod ordering;
 pub mod wait;
 pub mod witnesses;

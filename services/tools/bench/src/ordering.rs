@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// The number of entities over which events are spread by default.
-const ENTITIES: u64 = 100_000;
+pub(super) const ENTITIES: u64 = 100_000;
 /// How long to wait for a connection, or for a response.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
