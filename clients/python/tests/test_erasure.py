@@ -43,3 +43,15 @@ def test_a_value_is_proved_until_it_is_erased(client, entity):
     assert client.entity(entity).details["driver"] == {"erased_by": erasure.erasure_id}
     assert verify_receipt(receipt, genesis) == proof
     assert verify_receipt(client.receipt(first.event_id), genesis).undisclosed == ("driver",)
+
+
+def test_an_erasure_by_search_covers_more_events_than_one_request_takes(client, entity):
+    details = {"driver": f"Ann {entity}"}
+    events = [Event(f"{entity}-{n}", "loaded", details, erasable=["driver"]) for n in range(1005)]
+    client.send_many(events)
+    query, expected = Query(details=details), {event.event_id: ["driver"] for event in events}
+    plan = client.erase(query, reason="asked", dry_run=True)
+    assert (plan.status, plan.events, plan.more) == ("planned", expected, False)
+    erasure = client.erase(query, reason="asked")
+    assert (erasure.status, erasure.events, erasure.more) == ("finished", expected, False)
+    assert client.erase(query, reason="asked").status == "nothing_to_erase"

@@ -302,7 +302,8 @@ export class Client {
   /**
    * Erases the erasable values of the events with these ids, or of those that meet the conditions.
    *
-   * Check the result's `status` and `more`. It is safe to repeat the call.
+   * The call goes on until every selected event is done, with one erasure for each 1,000. Check the
+   * result's `status`. It is safe to repeat the call.
    */
   async erase(
     events: readonly string[] | Conditions,
@@ -312,8 +313,17 @@ export class Client {
       ? { event_ids: events }
       : { search: toQuery(events as Conditions) };
     const request = this.#waiting("erasures", null, signal, { dry_run: dryRun });
-    const body = stringify({ ...selection, fields, reason });
-    return decode<Erasure>(await this.#get({ ...request, body }), "status");
+    let all: Erasure | undefined;
+    let cursor: string | undefined;
+    for (;;) {
+      const body: string = stringify({ ...selection, fields, reason, cursor });
+      const answer = await this.#get({ ...request, body });
+      const { next_cursor, ...part } = decode<Erasure & { next_cursor?: string }>(answer, "status");
+      all = all ? joinErasures(all, part) : part;
+      // With the same cursor, a request gets further only because the earlier values are gone.
+      if (!all.more || (dryRun && next_cursor === cursor)) return all;
+      cursor = next_cursor;
+    }
   }
 
   /** Returns how far an erasure has got. */
@@ -402,6 +412,21 @@ export class Client {
       cursor = page.next_cursor;
     } while (cursor);
   }
+}
+
+/** Combines the answers to two successive requests of one erasure. */
+function joinErasures(first: Erasure, next: Erasure): Erasure {
+  const erasure_id = next.erasure_id ?? first.erasure_id;
+  const events = first.events.concat(next.events);
+  // A copy that confirms a request has also carried out the earlier ones.
+  const isDone = erasure_id !== null && next.status === "nothing_to_erase";
+  return {
+    ...next,
+    erasure_id,
+    status: first.status === "planned" ? "planned" : isDone ? "finished" : next.status,
+    events: [...new Map(events.map((it) => [it.event_id, it])).values()],
+    not_erasable: [...new Set([...first.not_erasable, ...next.not_erasable])].slice(0, 1000),
+  };
 }
 
 /** Gives an event its id. Without one, the server would record each try as a new event. */

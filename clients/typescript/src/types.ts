@@ -264,11 +264,11 @@ export interface EraseOptions extends CallOptions {
 
 /** What an erasure deletes, and how far it has got. */
 export interface Erasure {
-  /** The id of the event that records the erasure, or `null` if nothing was recorded. */
+  /** The id of the last event that records the erasure, or `null` if nothing was recorded. */
   erasure_id: string | null;
   status: "planned" | "unfinished" | "finished" | "nothing_to_erase";
   events: { event_id: string; fields: string[] }[];
-  /** Whether more events match than one erasure takes, so that the call must be repeated. */
+  /** Whether a dry run lists only the first events, because those have very many values. */
   more: boolean;
   /** The first 1,000 selected events that have no erasable value. */
   not_erasable: string[];

@@ -47,3 +47,17 @@ test("a value is proved until it is erased", async (t) => {
   assert.deepEqual(verifyReceipt(receipt, genesis), proof);
   assert.deepEqual(verifyReceipt(await client.receipt("a"), genesis).undisclosed, ["driver"]);
 });
+
+test("an erasure by search covers more events than one request takes", async (t) => {
+  const client = new Client((await new Server(t).start()).url);
+  const ids = Array.from({ length: 1005 }, (_, number) => `trip-${number}`);
+  const event = { event_type: "loaded", details: { driver: "Ann" }, erasable: ["driver"] };
+  await client.sendMany(ids.map((id) => ({ ...event, event_id: id, entity_id: id })));
+  const [conditions, reason] = [{ details: event.details }, "asked"];
+  for (const dryRun of [true, false]) {
+    const { status, events, more } = await client.erase(conditions, { reason, dryRun });
+    assert.deepEqual([status, more], [dryRun ? "planned" : "finished", false]);
+    assert.deepEqual(events.map((it) => it.event_id).sort(), [...ids].sort());
+  }
+  assert.equal((await client.erase(conditions, { reason })).status, "nothing_to_erase");
+});

@@ -34,6 +34,7 @@ from ._models import (
     State,
     Summary,
     Wait,
+    join_erasures,
     read_entity,
     read_erasure,
     read_link,
@@ -275,8 +276,9 @@ class Api:
     ) -> Call[Erasure]:
         """Erases the erasable values of the events that have these ids or that a query selects.
 
-        `fields` limits that to some details. `reason` stays on the chain. Check the result's
-        `status` and `more`. It is safe to repeat the call.
+        `fields` limits that to some details. `reason` stays on the chain. The call goes on until
+        every selected event is done, with one erasure for each 1,000. Check the result's `status`.
+        It is safe to repeat the call.
         """
         if isinstance(events, str) or isinstance(fields, str):
             raise TypeError("Give the event ids and the fields as lists")
@@ -288,9 +290,16 @@ class Api:
         else:
             body["event_ids"] = list(events)
         options = {"dry_run": dry_run, "timeout": self.timeout}
-        request = Request(self._path("erasures"), options, dumps(body).encode())
-        _, answer = yield from retry(partial(fetch, request), self.retry_for)
-        return decode(answer, read_erasure)
+        parts: list[Erasure] = []
+        while True:
+            request = Request(self._path("erasures"), options, dumps(body).encode())
+            _, answer = yield from retry(partial(fetch, request), self.retry_for)
+            part, cursor = decode(answer, lambda it: (read_erasure(it), it.get("next_cursor")))
+            parts.append(part)
+            # With the same cursor, a request gets further only because the earlier values are gone.
+            if not part.more or (dry_run and cursor == body.get("cursor")):
+                return join_erasures(parts)
+            body["cursor"] = cursor
 
     def erasure(self, erasure_id: str) -> Call[Erasure]:
         """Returns how far an erasure has got."""

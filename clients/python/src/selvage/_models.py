@@ -188,12 +188,12 @@ class Erasure:
     """What an erasure deletes, and how far it has got."""
 
     erasure_id: str | None
-    """The id of the event that records the erasure, or `None` if nothing was recorded."""
+    """The id of the last event that records the erasure, or `None` if nothing was recorded."""
     status: Literal["planned", "unfinished", "finished", "nothing_to_erase"]
     events: dict[str, list[str]]
     """The names of the erased details, by event id."""
     more: bool
-    """Whether more events match than one erasure takes, so that the call must be repeated."""
+    """Whether a dry run lists only the first events, because those have very many values."""
     not_erasable: list[str]
     """The first 1,000 selected events that have no erasable value."""
     waiting_for: list[str]
@@ -206,6 +206,21 @@ def read_erasure(body: Any) -> Erasure:
     waiting = [it["name"] for it in body["copies"] if not it["confirmed"]]
     rest = body["more"], body["not_erasable"], waiting
     return Erasure(body["erasure_id"], body["status"], events, *rest)
+
+
+def join_erasures(parts: Sequence[Erasure]) -> Erasure:
+    """Combines the answers to the successive requests of one erasure."""
+    ids = [part.erasure_id for part in parts if part.erasure_id]
+    # A copy that confirms a request has also carried out the earlier ones.
+    last = parts[-1]
+    status = last.status
+    if any(part.status == "planned" for part in parts):
+        status = "planned"
+    elif ids and status == "nothing_to_erase":
+        status = "finished"
+    events = {id_: fields for part in parts for id_, fields in part.events.items()}
+    kept = list(dict.fromkeys(id_ for part in parts for id_ in part.not_erasable))[:1000]
+    return Erasure(ids[-1] if ids else None, status, events, last.more, kept, last.waiting_for)
 
 
 def read_outcome(body: Any) -> Outcome:
