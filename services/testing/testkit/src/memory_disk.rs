@@ -47,7 +47,8 @@ struct State {
     /// The space that is left. `None` means unlimited.
     free_bytes: Option<usize>,
     syncs_to_fail: usize,
-    syncs_held: bool,
+    /// The directory in which syncs of files block.
+    syncs_held: Option<PathBuf>,
     syncs_begun: u64,
     sync_time: Duration,
     largest_sync_bytes: usize,
@@ -164,7 +165,12 @@ impl MemoryDisk {
 
     /// Blocks all file syncs until the returned guard is dropped.
     pub fn hold_syncs(&self) -> HeldSyncs {
-        self.machine.state.lock().syncs_held = true;
+        self.hold_syncs_in("")
+    }
+
+    /// Does the same for only the files under `directory`.
+    pub fn hold_syncs_in(&self, directory: impl Into<PathBuf>) -> HeldSyncs {
+        self.machine.state.lock().syncs_held = Some(directory.into());
         HeldSyncs(Arc::clone(&self.machine))
     }
 
@@ -243,7 +249,7 @@ pub struct HeldSyncs(Arc<Machine>);
 
 impl Drop for HeldSyncs {
     fn drop(&mut self) {
-        self.0.state.lock().syncs_held = false;
+        self.0.state.lock().syncs_held = None;
         self.0.syncs_released.notify_all();
     }
 }
@@ -379,7 +385,10 @@ impl File for MemoryFile {
         self.disk.take_sync_time();
         let mut state = self.disk.changing()?;
         state.syncs_begun += 1;
-        let held = |state: &mut State| state.syncs_held && state.boot == self.disk.boot;
+        let held = |state: &mut State| {
+            state.syncs_held.as_ref().is_some_and(|it| self.path.starts_with(it))
+                && state.boot == self.disk.boot
+        };
         self.disk.machine.syncs_released.wait_while(&mut state, held);
         drop(state);
 

@@ -92,6 +92,11 @@ impl Replica {
     /// Closes the newest segment, takes a snapshot, and purges all closed segments. Returns false if
     /// that did not finish, as happens when the entries are slow to be committed.
     pub(super) async fn purge_whole_journal(&self) -> bool {
+        // An entry is applied once the other replicas have stored it, and may still be queued here.
+        // This waits for the queue, so that no such entry lands in the next segment.
+        if self.journal.delete_purged().await.is_err() {
+            return false;
+        }
         let journal = self.journal.clone();
         let close = self.write_files(move |_| {
             let log = journal.log().read();
