@@ -111,7 +111,7 @@ paths:
         - {name: cursor, in: query, description: The previous page's `next_cursor`. Send the same conditions and order with it., schema: {type: string}}
       responses:
         "200":
-          description: A page of events.
+          description: A page of events. It can be short, or even empty, and still have a `next_cursor`.
           content: {application/json: {schema: {$ref: "#/components/schemas/SearchPage"}}}
         "409":
           description: The cursor's block is not on this chain.
@@ -1571,8 +1571,8 @@ components:
         events:
           type: array
           items: {type: object, required: [event_id, fields], properties: {event_id: *string, fields: {type: array, items: *string}}}
-        more: {type: boolean, description: "Whether more events match than the 1,000 that one erasure takes. Repeat the request to erase those."}
-        next_cursor: {type: string, description: "If there are more, the `cursor` with which that request can skip the erased events."}
+        more: {type: boolean, description: "Whether further events may match, because one erasure takes at most 1,000 and stops a long search. Repeat the request with `next_cursor`, even if `events` is empty."}
+        next_cursor: {type: string, description: "If there are more, the `cursor` with which that request continues."}
         not_erasable: {type: array, items: *string, description: "The first 1,000 selected events that have no erasable value, or in which a detail that was searched for is not erasable."}
         copies:
           type: array

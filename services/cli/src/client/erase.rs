@@ -82,7 +82,11 @@ impl Erase {
                 );
                 eprintln!("{}", escape_controls(&note));
             }
-            if dry_run || plan.events.is_empty() {
+            // The server stops a long search, even if it has found nothing yet.
+            if plan.events.is_empty() && plan.more {
+                request.cursor = plan.next_cursor;
+                continue;
+            } else if dry_run || plan.events.is_empty() {
                 return report(&plan, style);
             }
             if !yes && !ask(&plan)? {

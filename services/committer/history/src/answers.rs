@@ -1,6 +1,6 @@
 //! Builds the answers to searches, summaries and reads of an entity, from one snapshot of the index.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use axum::http::StatusCode;
 use selvage_api::{EntityState, EventSummary, RawJson, SearchPage, SummaryBucket};
@@ -47,24 +47,45 @@ pub(crate) struct Chain<'a> {
 }
 
 impl Chain<'_> {
-    pub(crate) async fn page(mut self, chain: &str, search: Search) -> Result<SearchPage, Failure> {
+    /// Returns a page of `search`, which ends early if it reaches the end of the blocks `window`.
+    pub(crate) async fn page(
+        mut self,
+        chain: &str,
+        search: Search,
+        window: Option<Range<u64>>,
+    ) -> Result<SearchPage, Failure> {
         let Search { filter, order, limit, cursor } = search;
         // Each new event takes the place of an older one among the latest events. All pages of such
         // a search therefore cover the same blocks, and its cursors name the last of those.
         let is_pinned = filter.latest;
         if let Some(cursor) = cursor {
             let events = self.check_cursor(cursor).await?;
-            if cursor.sequence >= events {
+            // Going back, a window may end after the last event.
+            if cursor.sequence
+                >= events + u64::from(matches!((order, &window), (Order::Descending, Some(_))))
+            {
                 return Err(foreign(cursor));
             } else if is_pinned {
                 (self.height, self.events) = (cursor.block + 1, events);
             }
         }
-        let sequences = match (cursor, order) {
+        let mut sequences = match (cursor, order) {
             (None, _) => 0..self.events,
             (Some(cursor), Order::Ascending) => cursor.sequence + 1..self.events,
             (Some(cursor), Order::Descending) => 0..cursor.sequence,
         };
+        // The position and the block from which the search continues after the window.
+        let mut after_window = None;
+        if let Some(Range { start, end }) = window {
+            let first = self.events_before(start).await?.max(sequences.start).min(sequences.end);
+            sequences = first..self.events_before(end).await?.min(sequences.end).max(first);
+            after_window = match order {
+                Order::Ascending => {
+                    (end < self.height).then(|| (sequences.end.saturating_sub(1), end))
+                }
+                Order::Descending => start.checked_sub(1).map(|block| (first, block)),
+            };
+        }
         let scope =
             Scope { events: self.events, sequences, order, with_json: true, expected: limit + 1 };
         let mut matches = Matches::new(self.snapshot, filter, scope).await?;
@@ -79,7 +100,22 @@ impl Chain<'_> {
             bytes += found.entity_details.map_or(0, |json| json.len());
             last = (if is_pinned { self.height - 1 } else { found.record.block }, found.position);
         }
+        if let Some(cursor) = next_cursor.as_mut().filter(|_| window.is_some()) {
+            let records = reader::records(self.snapshot, vec![last.1], false).await?;
+            *cursor += &format!(".{}", records.get(&last.1).ok_or_else(reader::missing)?.block);
+        } else if let Some((sequence, block)) = after_window {
+            next_cursor =
+                Some(format!("{}.{block}", self.cursor(self.height - 1, sequence).await?));
+        }
         Ok(SearchPage { events, next_cursor, indexed_height: self.height })
+    }
+
+    /// Returns how many of the chain's events are in the blocks before `block`.
+    async fn events_before(&self, block: u64) -> Result<u64, Failure> {
+        Ok(match block.min(self.height).checked_sub(1) {
+            Some(last) => reader::block(self.snapshot, last).await?.events,
+            None => 0,
+        })
     }
 
     pub(crate) async fn cursor(&self, block: u64, sequence: u64) -> Result<String, Failure> {

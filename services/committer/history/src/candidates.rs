@@ -4,12 +4,16 @@
 //! the order of the search, so the same code serves both directions. Posting lists are read only
 //! as far as needed, and a window is skipped as soon as one condition has no event in it.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::Range,
+};
 
 use crate::{
     filter::Filter,
     keys,
     postings::{self, Lookup, Posting, WINDOW},
+    reader,
     store::{Error, Order, Row, Snapshot},
 };
 
@@ -24,6 +28,8 @@ const FEW_EVENTS: usize = 256;
 /// more than this many, the prefixes are so common that checking events in order is cheaper.
 const PREFIX_ROWS_MAX: usize = 16 * PREFIX_READ_ROWS;
 const PREFIX_READ_ROWS: usize = 1024;
+/// How many blocks or windows with matching erasable values are read at a time.
+const READ_PLACES: usize = 128;
 
 /// The events that may match a filter.
 pub(crate) struct Candidates {
@@ -69,10 +75,17 @@ impl Candidates {
                 lists: VecDeque::new(),
             }
         };
-        let groups = filter.lookups().into_iter();
-        let mut groups: Vec<Vec<_>> =
-            groups.map(|it| it.into_iter().map(source).collect()).collect();
-        let range = ScanRange { sequences, order };
+        let (range, mut groups) = (ScanRange { sequences: sequences.clone(), order }, Vec::new());
+        for lookups in filter.lookups() {
+            let mut group = Vec::new();
+            for lookup in lookups {
+                group.push(match lookup.digests.as_ref().and_then(|it| it.blocks()) {
+                    Some(blocks) => range.read_blocks(snapshot, &lookup, blocks).await?,
+                    None => source(lookup),
+                });
+            }
+            groups.push(group);
+        }
         // Exact ids have shorter lists than any prefix of theirs.
         if filter.entity_prefixes.is_some() && filter.entity_ids.is_empty() {
             let source = range.read_prefixes(snapshot, filter.prefix_keys()).await?;
@@ -183,6 +196,39 @@ impl ScanRange {
             Order::Ascending => window - windows.start,
             Order::Descending => windows.end - 1 - window,
         })
+    }
+
+    /// Reads the postings of `lookup` in only the windows of `blocks`. Every event with an erasable
+    /// detail has the same term, so the whole list is far longer than what matches.
+    async fn read_blocks(
+        &self,
+        snapshot: &Snapshot,
+        lookup: &Lookup,
+        blocks: &[u64],
+    ) -> Result<PostingCursor, Error> {
+        let (mut steps, mut lists) = (BTreeSet::new(), VecDeque::new());
+        for blocks in blocks.chunks(READ_PLACES) {
+            for Range { start, end } in reader::sequences(snapshot, blocks).await? {
+                let windows = start / WINDOW..end.div_ceil(WINDOW);
+                steps.extend(windows.filter_map(|window| self.step_of(window * WINDOW)));
+            }
+        }
+        for steps in Vec::from_iter(steps).chunks(READ_PLACES) {
+            let starts = steps.iter().map(|step| self.window_start(*step));
+            let ranges = starts.map(|start| lookup.term.keys(start..start + WINDOW)).collect();
+            let found = snapshot.scan(ranges, Order::Ascending, WINDOW as usize).await?;
+            for (step, rows) in steps.iter().zip(found) {
+                let mut offsets = Vec::new();
+                for row in &rows {
+                    let postings = postings::decode(row)?;
+                    offsets.extend(
+                        postings.iter().filter(|it| lookup.accepts(it.values[0])).map(offset),
+                    );
+                }
+                lists.push_back((*step, offsets));
+            }
+        }
+        Ok(PostingCursor { unread: None, complete_before: u64::MAX, lists })
     }
 
     /// Reads all posting lists in `ranges` into one source, unless there are too many of them.

@@ -153,7 +153,10 @@ impl AsOf {
 impl Cursor {
     fn parse(text: &str) -> Option<Self> {
         let (block, rest) = text.split_once('.')?;
-        let (sequence, digits) = rest.split_once('.')?;
+        let (sequence, rest) = rest.split_once('.')?;
+        // A fourth part is for the SubChain.
+        let (digits, next_block) = rest.split_once('.').unwrap_or((rest, "0"));
+        next_block.parse::<u64>().ok()?;
         let hash = hex::decode(digits).ok()?.try_into().ok()?;
         Some(Self { block: block.parse().ok()?, sequence: sequence.parse().ok()?, hash })
     }

@@ -1,5 +1,7 @@
 //! Reads blocks, events and entities' postings from a snapshot of the index.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 use selvage_ledger::Hash;
 
@@ -8,7 +10,7 @@ use crate::{
     keys::{self, Term},
     postings,
     record::Record,
-    store::{Error, Order, Snapshot},
+    store::{Error, Order, Row, Snapshot},
 };
 
 /// How many posting lists [`read_back`] takes at a time over all entities, unless they are very many.
@@ -31,6 +33,22 @@ pub(crate) async fn block(snapshot: &Snapshot, number: u64) -> Result<IndexedBlo
         Some(IndexedBlock { events: u64::from_be_bytes(*events), hash: hash.try_into().ok()? })
     });
     block.ok_or_else(|| Error::unusable(format!("block {number} is missing")))
+}
+
+/// Returns the sequence numbers of the events in each of `blocks` that the snapshot has.
+pub(crate) async fn sequences(
+    snapshot: &Snapshot,
+    blocks: &[u64],
+) -> Result<Vec<Range<u64>>, Error> {
+    let with_previous =
+        |it: &u64| keys::block(it.saturating_sub(1))..keys::block(it.saturating_add(1));
+    let found =
+        snapshot.scan(blocks.iter().map(with_previous).collect(), Order::Ascending, 2).await?;
+    let events = |row: &Row| row.value.first_chunk().copied().map(u64::from_be_bytes);
+    Ok(found
+        .iter()
+        .filter_map(|rows| Some(events(rows.first()?)?..events(rows.get(1)?)?))
+        .collect())
 }
 
 /// Reads the state that each of `entities` has after the chain's first `events` events.

@@ -5,6 +5,7 @@
 //! its block, and that height falls while a Committer is rebuilt.
 
 use std::{
+    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -48,6 +49,7 @@ struct Context {
     height: u64,
     head_hash: Vec<u8>,
     rights: Rights,
+    window: Option<Range<u64>>,
 }
 
 enum Request {
@@ -70,8 +72,9 @@ pub(crate) fn router(index: Arc<Index>) -> Router {
         let path = format!("/api/ledger/chains/{{chain}}/{path}");
         router = router.route(&path, handler.route_layer(from_fn_with_state(name, observe)));
     }
-    // Beside the keys, the body has four bytes for each condition.
-    router.layer(DefaultBodyLimit::max(size_of::<u128>() * MATCHES_MAX + 1024)).with_state(index)
+    // The body has a key and at most a block for each match, and the last block may pass the limit.
+    let match_bytes = size_of::<u128>() + size_of::<u64>();
+    router.layer(DefaultBodyLimit::max(2 * match_bytes * MATCHES_MAX)).with_state(index)
 }
 
 /// Records a request in the metrics, and in a span if it is sampled.
@@ -101,7 +104,7 @@ impl<S: Sync> FromRequestParts<S> for Context {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
         let parse = |text| {
-            let SearchContext { height, head_hash, access, entity_prefixes } =
+            let SearchContext { height, head_hash, access, entity_prefixes, window } =
                 serde_json::from_str(text).ok()?;
             let party = match access {
                 SearchAccess::All => None,
@@ -110,7 +113,12 @@ impl<S: Sync> FromRequestParts<S> for Context {
                 }
             };
             let rights = Rights { party, entity_prefixes };
-            (height > 0).then_some(Self { height, head_hash: hex::decode(head_hash).ok()?, rights })
+            (height > 0).then_some(Self {
+                height,
+                head_hash: hex::decode(head_hash).ok()?,
+                rights,
+                window,
+            })
         };
         api::header(&parts.headers, SearchContext::HEADER)?.and_then(parse).ok_or_else(|| {
             let message = format!(
@@ -283,7 +291,9 @@ async fn read(
     }
     let view = Chain { snapshot, height, events: head.events };
     Ok(match request {
-        Request::Search { chain, search } => Json(view.page(&chain, search).await?).into_response(),
+        Request::Search { chain, search } => {
+            Json(view.page(&chain, search, context.window.clone()).await?).into_response()
+        }
         Request::Entity { id, as_of } => Json(view.entity(id, as_of).await?).into_response(),
         Request::Summary(summary) => Json(view.summary(summary).await?).into_response(),
         Request::Lineage(lineage) => {

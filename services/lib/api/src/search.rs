@@ -87,6 +87,10 @@ pub struct SearchContext {
     /// such bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entity_prefixes: Option<Vec<String>>,
+    /// If this is set, the SubChain has searched the erasable values of only these blocks. A page
+    /// then ends with them, and its cursor names the [next block](Self::next_block).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window: Option<std::ops::Range<u64>>,
 }
 
 /// Whose events the client of a search may read.
@@ -108,6 +112,11 @@ pub enum SearchAccess {
 impl SearchContext {
     /// The name of the HTTP header that carries the context.
     pub const HEADER: &str = "selvage-search-context";
+
+    /// Returns the block at which the page for `cursor` starts, if the cursor's fourth part names it.
+    pub fn next_block(cursor: &str) -> Option<u64> {
+        cursor.split('.').nth(3)?.parse().ok()
+    }
 
     /// Returns the header's value, which is JSON without any character that a header forbids.
     pub fn to_header(&self) -> String {

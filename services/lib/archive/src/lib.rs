@@ -23,6 +23,7 @@ mod contents;
 mod error;
 mod object;
 mod ownership;
+mod value_cache;
 mod values;
 mod writer;
 
@@ -33,5 +34,6 @@ pub use connect::{Access, is_url};
 pub use contents::Contents;
 pub use error::{Error, Result};
 pub use ownership::Ownership;
+pub use value_cache::ValueCache;
 pub use values::{ValueObject, ValueObjects};
 pub use writer::Writer;

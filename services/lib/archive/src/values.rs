@@ -28,6 +28,10 @@ impl fmt::Display for ValueObject {
 }
 
 impl ValueObject {
+    pub(crate) fn covers(&self, block: u64) -> bool {
+        (self.start..self.end).contains(&block)
+    }
+
     fn parse(name: &str) -> Option<Self> {
         let mut numbers = name.split('-').map(|number| number.parse().ok());
         let it = Self { start: numbers.next()??, end: numbers.next()??, height: numbers.next()?? };
@@ -68,6 +72,14 @@ impl ValueObjects {
     pub fn position(&self, block: u64) -> Option<usize> {
         let at = self.current.partition_point(|it| it.end <= block);
         self.current.get(at).filter(|it| it.start <= block).map(|_| at)
+    }
+
+    /// Returns the object that covers `block`. An interrupted writer may have left that to a
+    /// superseded one.
+    pub fn covering(&self, block: u64) -> Option<ValueObject> {
+        let spare =
+            || self.superseded.iter().filter(|it| it.covers(block)).max_by_key(|it| it.height);
+        self.position(block).map(|at| &self.current[at]).or_else(spare).copied()
     }
 
     /// Reads an object.

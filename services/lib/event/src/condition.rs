@@ -12,7 +12,7 @@ use crate::{Problem, decimal::Decimal, erasable, json::Json};
 pub const DETAILS: &str = "details.";
 /// No valid search has more parameters than this.
 pub const PARAMETERS_MAX: usize = 200;
-/// The most erasable values that the conditions of one search may match.
+/// The most erasable values that a SubChain names in one request to the history service.
 pub const MATCHES_MAX: usize = 1_000_000;
 const OPERATORS: [(&str, Operator); 4] = [
     ("gt", Operator::Greater),

@@ -72,7 +72,7 @@ impl Chain {
     ) -> std::result::Result<ValueBatch, Unavailable> {
         let replica = self.synced_replica().await?;
         let end = blocks.end.min(replica.ledger.state().head.height).max(blocks.start);
-        replica.ledger.read(move |it| it.chain_store.values.batch(blocks.start..end)).await
+        replica.ledger.read(move |it| it.chain_store.values.whole_batch(blocks.start..end)).await
     }
 }
 

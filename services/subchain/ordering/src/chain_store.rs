@@ -17,6 +17,7 @@ mod lookup;
 pub(crate) mod outline;
 mod overlay;
 pub(crate) mod pruned;
+mod pruned_views;
 mod redaction;
 mod repair;
 mod scrub;
@@ -131,7 +132,7 @@ impl ChainStore {
             rejection_reader,
             index,
             views: Views::new(setup, rebuild_index),
-            values: ValueStore::open(directory, rebuild_index)?,
+            values: ValueStore::open(setup, rebuild_index)?,
             histories: HistoryCache::default(),
             head: Mutex::new(Head::of(genesis)),
             recent: Mutex::default(),

@@ -78,7 +78,8 @@ impl Chain {
         &self,
         block: Option<BlockNumber>,
     ) -> Result<Vec<Confirmation>, Unavailable> {
-        let replica = self.replica()?;
+        // A replica that is behind does not know of the latest erasures.
+        let replica = if block.is_some() { self.replica()? } else { self.synced_replica().await? };
         let height = block.map_or(replica.ledger.state().values.purge_height, |it| it.0 + 1);
         let own = replica.status();
         let ask = async |member: &selvage_proto::selvage::v1::Member| {

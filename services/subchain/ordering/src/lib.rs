@@ -60,7 +60,6 @@ mod volume;
 pub use caller::Viewer;
 pub use chain::{Chain, ChainStats};
 pub use cross::{SettleError, Settlement, TransactionRequest};
-pub use erasable::SearchLimit;
 pub use erasure::{Confirmation, ErasurePlan, Target};
 pub use error::{Error, Unavailable};
 pub use hooks::{Candidate, Draft, Finalizer, Hooks, Rule};
@@ -81,5 +80,5 @@ pub use submit::Submission;
 pub use tlog::{
     settings::WitnessSettingsError, signing::NoCheckpoint, witnessed::stored_checkpoint,
 };
-pub use values::Revealer;
+pub use values::{Revealer, SearchLimit, ValueMatches, ValueSearch};
 pub use verdict::{EventVerdict, Lookup, Verdict};

@@ -15,6 +15,7 @@ mod repair;
 mod scrub;
 mod status;
 mod survey;
+mod value_pruning;
 mod view_copy;
 mod views;
 

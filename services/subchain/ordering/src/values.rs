@@ -6,29 +6,46 @@
 //! erasable values has no such files.
 //!
 //! A deletion hides its values at once, and a later [sweep](ValueStore::sweep) removes them from the
-//! files. Every method performs blocking I/O.
+//! files. If the chain has an archive, older values are [`pruned`] to [`outline`]s. Every method
+//! performs blocking I/O.
 
+mod outline;
+mod pruned;
 mod record;
 mod revealer;
+mod search;
 mod sweep;
+mod terms;
 
 use std::{
     collections::BTreeMap,
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
 };
 
 use parking_lot::{Mutex, RwLock};
 use prost::Message;
+use selvage_archive::ValueCache;
 use selvage_proto::selvage::v1::{ValueBatch, Values};
 use selvage_storage::{self as storage, Directory, Format, Index, Log, LogReader};
 use selvage_telemetry::Causes;
 use tokio::sync::watch;
 
-pub(crate) use self::record::{Erased, name_key};
-use self::record::{digest_key, index_pairs};
-pub use self::revealer::Revealer;
-use crate::Error;
+#[cfg(test)]
+pub(crate) use self::outline::hashes;
+pub(crate) use self::{outline::Guesses, pruned::prune_if_archived, record::Erased};
+use self::{
+    record::{digest_key, index_pairs},
+    terms::Terms,
+};
+pub use self::{
+    revealer::Revealer,
+    search::{SearchLimit, ValueMatches, ValueSearch},
+};
+use crate::{Error, setup::Setup};
 
 /// The name of the log's directory within a chain's.
 pub(crate) const DIRECTORY: &str = "value-log";
@@ -44,7 +61,16 @@ const UNSAVED_PAIRS_MAX: usize = 400_000;
 pub(crate) struct ValueStore {
     /// The chain's directory.
     directory: Directory,
+    segment_bytes: u32,
     files: OnceLock<Files>,
+    archive: Option<ValueCache>,
+    /// All values before the first of these blocks are pruned, and none from the second on.
+    unpruned_start: AtomicU64,
+    pruned_end: AtomicU64,
+    /// The values before this block are about to be pruned.
+    announced_end: AtomicU64,
+    /// A block whose object in the archive was found missing or damaged, and the cause.
+    archive_fault: Mutex<Option<(u64, String)>>,
     /// The deletions in the records before this one are all swept. Writers hold this lock.
     swept: Mutex<u64>,
     /// The values that are deleted but may still be in the files, by block.
@@ -58,16 +84,45 @@ struct Files {
     log: RwLock<Log>,
     reader: LogReader,
     /// Finds a value's block by its digest, and the blocks that have values of a name. It covers the
-    /// end of the log and the position of the sweep.
+    /// end of the log, and the positions of the sweep and of the pruning.
     index: Index,
+    checkpointing: Mutex<()>,
+    terms: RwLock<Terms>,
 }
 
 impl ValueStore {
+    /// Opens a replica's store.
+    pub(crate) fn open(setup: &Setup, rebuild_index: bool) -> Result<Self, Error> {
+        let segment_bytes = setup.config.archive.segment_bytes.0.min(SEGMENT_BYTES.into()) as u32;
+        let archive = setup.archive.clone().map(ValueCache::new);
+        let store = Self::load(&setup.directory, archive, segment_bytes, rebuild_index)?;
+        if store.pruned_end() > 0 {
+            store.archive()?;
+        }
+        Ok(store)
+    }
+
+    /// Opens the store that a restore fills in a chain's `directory`.
+    pub(crate) fn create(directory: &Directory) -> Result<Self, Error> {
+        Self::load(directory, None, SEGMENT_BYTES, true)
+    }
+
     /// Opens the store in a chain's `directory`, and reads the records that its index lacks.
-    pub(crate) fn open(directory: &Directory, rebuild_index: bool) -> Result<Self, Error> {
+    fn load(
+        directory: &Directory,
+        archive: Option<ValueCache>,
+        segment_bytes: u32,
+        rebuild_index: bool,
+    ) -> Result<Self, Error> {
         let store = Self {
             directory: directory.clone(),
+            segment_bytes,
             files: OnceLock::new(),
+            archive,
+            unpruned_start: AtomicU64::new(0),
+            pruned_end: AtomicU64::new(0),
+            announced_end: AtomicU64::new(0),
+            archive_fault: Mutex::default(),
             swept: Mutex::default(),
             unswept: RwLock::default(),
             damage: watch::Sender::default(),
@@ -83,12 +138,15 @@ impl ValueStore {
         if names.iter().any(|name| name.ends_with(".log")) {
             let files = store.open_files(0, rebuild_index)?;
             let Range { start, end } = files.reader.numbers();
-            let swept = files.index.covered().get(1).map_or(start, |swept| start.max(*swept));
+            let covered = |at: usize| files.index.covered().get(at).copied().unwrap_or(0);
+            let swept = covered(1).max(start);
+            store.unpruned_start.store(covered(2), SeqCst);
+            store.pruned_end.store(covered(3), SeqCst);
             *store.swept.lock() = swept;
             for block in swept..end {
                 store.note(files, &files.reader.decode(block)?.unwrap_or_default());
                 if files.index.unsaved() > UNSAVED_PAIRS_MAX {
-                    files.checkpoint(block, swept)?;
+                    store.checkpoint(files, block, swept)?;
                 }
             }
         }
@@ -100,17 +158,25 @@ impl ValueStore {
         let log = Log::open_at(&self.directory.join(DIRECTORY), FORMAT, first)?;
         let (reader, place) = (log.reader().clone(), self.directory.join("value-index"));
         let fits = |index: &Index| index.covered().iter().all(|it| *it <= reader.numbers().end);
-        let index = match Index::open(&place) {
-            Ok(index) if fits(&index) && !rebuild_index => index,
+        let open_terms = |is_suspect| Terms::open(&self.directory, reader.numbers(), is_suspect);
+        let (terms, index) = match Index::open(&place) {
+            Ok(index) if fits(&index) && !rebuild_index => (open_terms(false)?, index),
             Err(newer @ storage::Error::Newer { .. }) => return Err(newer.into()),
             unusable => {
                 drop(unusable);
+                let terms = open_terms(true)?;
                 Index::clear(&place)?;
-                Index::open(&place)?
+                (terms, Index::open(&place)?)
             }
         };
-        let log = RwLock::new(log.with_segment_bytes(SEGMENT_BYTES));
-        Ok(self.files.get_or_init(|| Files { log, reader, index }))
+        let log = RwLock::new(log.with_segment_bytes(self.segment_bytes));
+        Ok(self.files.get_or_init(|| Files {
+            log,
+            reader,
+            index,
+            checkpointing: Mutex::default(),
+            terms: RwLock::new(terms),
+        }))
     }
 
     /// Returns the blocks that the store has records for. It performs no I/O.
@@ -161,6 +227,12 @@ impl ValueStore {
     /// Indexes a record, and hides the values that it deletes.
     fn note(&self, files: &Files, record: &Values) {
         files.index.insert(&index_pairs(record));
+        if record.outlines.is_some() {
+            self.pruned_end.fetch_max(record.block + 1, SeqCst);
+        }
+        if !record.deletions.is_empty() {
+            self.forget_archived();
+        }
         for deletion in &record.deletions {
             Arc::make_mut(self.unswept.write().entry(deletion.block).or_default()).add(deletion);
         }
@@ -177,10 +249,21 @@ impl ValueStore {
             (end, *swept)
         };
         files.log.read().sync()?;
-        files.checkpoint(end, swept)
+        self.checkpoint(files, end, swept)
     }
 
-    /// Returns the record of `block` without its deleted values. It is empty if there is none.
+    fn checkpoint(&self, files: &Files, end: u64, swept: u64) -> Result<(), Error> {
+        // Checkpoints are taken in turn, so that none stores older positions than the one before.
+        let _alone = files.checkpointing.lock();
+        let covered = vec![end, swept, self.unpruned_start.load(SeqCst), self.pruned_end()];
+        files.index.checkpoint(covered).map_err(|error| match error {
+            storage::Error::Corrupt { .. } => Error::Index(error),
+            _ => error.into(),
+        })
+    }
+
+    /// Returns the record of `block` without its deleted values. It is empty if there is none. It
+    /// never reads the archive.
     pub(crate) fn record(&self, block: u64) -> Result<Values, Error> {
         let Some(files) = self.files.get() else { return Ok(Values::default()) };
         // The lock is held during the read, so that a sweep cannot forget the deletions meanwhile.
@@ -188,20 +271,33 @@ impl ValueStore {
         let record = self.noting_damage(block, files.reader.decode(block))?;
         let mut record: Values = record.unwrap_or_default();
         if let Some(erased) = unswept.get(&block) {
-            erased.apply(&mut record.values);
+            erased.apply(&mut record);
         }
         Ok(record)
     }
 
     /// Returns the first few records of `blocks`. The replica must have applied those blocks.
     pub(crate) fn batch(&self, blocks: Range<u64>) -> Result<ValueBatch, Error> {
+        self.batch_of(blocks, Ok)
+    }
+
+    /// Does what [`Self::batch`] does, but with the pruned values in place of their outlines.
+    pub(crate) fn whole_batch(&self, blocks: Range<u64>) -> Result<ValueBatch, Error> {
+        self.batch_of(blocks, |record| self.whole(record))
+    }
+
+    fn batch_of(
+        &self,
+        blocks: Range<u64>,
+        convert: impl Fn(Values) -> Result<Values, Error>,
+    ) -> Result<ValueBatch, Error> {
         let (has, mut records, mut bytes) = (self.blocks(), Vec::new(), 0);
         let first = blocks.start.max(has.start);
         for block in first..blocks.end.min(has.end) {
             if bytes >= BATCH_BYTES || block - first >= BATCH_BLOCKS {
                 return Ok(ValueBatch { start: blocks.start, end: block, records });
             }
-            let record = self.record(block)?;
+            let record = convert(self.record(block)?)?;
             bytes += record.encoded_len();
             records.extend((record.block > 0).then_some(record));
         }
@@ -214,12 +310,7 @@ impl ValueStore {
     }
 
     /// Returns the first `limit` blocks from `start` on that the index has for `key`.
-    pub(crate) fn blocks_with(
-        &self,
-        key: u64,
-        start: u64,
-        limit: usize,
-    ) -> Result<Vec<u64>, Error> {
+    fn blocks_with(&self, key: u64, start: u64, limit: usize) -> Result<Vec<u64>, Error> {
         let Some(files) = self.files.get() else { return Ok(Vec::new()) };
         files.index.values(key, start, limit).map_err(Error::Index)
     }
@@ -233,14 +324,5 @@ impl ValueStore {
             self.damage.send_replace(Some((block, Causes(error).to_string())));
         }
         Ok(result?)
-    }
-}
-
-impl Files {
-    fn checkpoint(&self, end: u64, swept: u64) -> Result<(), Error> {
-        self.index.checkpoint(vec![end, swept]).map_err(|error| match error {
-            storage::Error::Corrupt { .. } => Error::Index(error),
-            _ => error.into(),
-        })
     }
 }

@@ -151,7 +151,9 @@ fn refuse(field: &str, message: impl Into<String>) -> Error {
 /// Refuses a plan that would leave behind something that was asked for. `is_exact` says whether the
 /// request names the events or the details, and does not just mean whatever is erasable.
 fn check(plan: &ErasurePlan, is_exact: bool) -> Result<(), Error> {
-    if let Some(first) = plan.not_erasable.first().filter(|_| is_exact || !plan.has_erasable) {
+    if let Some(first) =
+        plan.not_erasable.first().filter(|_| is_exact || !(plan.has_erasable || plan.has_more))
+    {
         let what = match first.fields.first() {
             Some(name) => {
                 format!("The detail '{name:.100}' of the event '{}' was not", first.event_id)

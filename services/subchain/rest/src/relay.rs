@@ -7,6 +7,7 @@
 
 mod transaction;
 mod upstream;
+mod value_search;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -179,9 +180,17 @@ impl Api {
             head_hash: hex::encode(head.head_hash),
             access,
             entity_prefixes,
+            window: None,
         };
-        let matches = service.in_turn(reveal::matches(chain, &target)).await?;
-        service.get(target, &[(SearchContext::HEADER, context.to_header())], headers, matches).await
+        let (service, target, context) = (&service, &target, &context);
+        let find = |search| {
+            service.in_turn(async move { chain.matching_values(search).await.map_err(unavailable) })
+        };
+        let ask = |window, matches| async move {
+            let context = SearchContext { window, ..context.clone() }.to_header();
+            service.get(target.clone(), &[(SearchContext::HEADER, context)], headers, matches).await
+        };
+        value_search::answer(target, head.height, find, ask).await
     }
 }
 

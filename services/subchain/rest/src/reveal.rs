@@ -1,19 +1,13 @@
-//! Puts erasable values back in the events and details that a Committer answers with, and finds the
-//! values that match a search. A Committer has only their digests.
-
-use std::time::Duration;
+//! Puts erasable values back in the events and details that a Committer answers with. A Committer has
+//! only their digests.
 
 use axum::{
     body::{Body, Bytes, to_bytes},
     http::{StatusCode, uri::PathAndQuery},
     response::Response,
 };
-use selvage_event::{
-    condition::{self, MATCHES_MAX, Matches},
-    erasable::has_digests,
-    json::rewrite,
-};
-use selvage_ordering::{Chain, Revealer, SearchLimit};
+use selvage_event::{erasable::has_digests, json::rewrite};
+use selvage_ordering::{Chain, Revealer};
 use selvage_serve::api::{Error, budget};
 
 use crate::{
@@ -21,8 +15,6 @@ use crate::{
     error::{retry_later, unavailable},
 };
 
-/// How long a search may spend reading erasable values.
-const SEARCH_TIME_MAX: Duration = Duration::from_secs(10);
 /// The places of stored events in the answers of the query service and the history service.
 const EVENTS: [&[&str]; 5] =
     [&["events", "*"], &["state"], &["entities", "*", "last"], &["value"], &["rows", "*", "value"]];
@@ -87,30 +79,6 @@ fn shorter_page(target: &PathAndQuery) -> Option<PathAndQuery> {
     format!("{}?{}", target.path(), serde_urlencoded::to_string(pairs).ok()?).parse().ok()
 }
 
-fn pairs(target: &PathAndQuery) -> Vec<(String, String)> {
+pub(crate) fn pairs(target: &PathAndQuery) -> Vec<(String, String)> {
     serde_urlencoded::from_str(target.query().unwrap_or_default()).unwrap_or_default()
-}
-
-/// Returns the body that tells the history service which erasable values match the conditions of the
-/// search `target`. It is empty if none does. The service itself refuses a malformed search.
-pub(crate) async fn matches(chain: &Chain, target: &PathAndQuery) -> Result<Bytes, Error> {
-    let pairs = pairs(target);
-    let conditions = (pairs.len() <= condition::PARAMETERS_MAX).then(|| condition::parse(&pairs));
-    let Some(conditions) = conditions.and_then(Result::ok).filter(|all| !all.is_empty()) else {
-        return Ok(Bytes::new());
-    };
-    let entities = pairs.into_iter().filter(|it| it.0 == "entity_id").map(|it| it.1).collect();
-    let found = chain.matching_values(conditions, entities, SEARCH_TIME_MAX).await;
-    let why = match found.map_err(unavailable)? {
-        Ok(all) if all.iter().all(Matches::is_empty) => return Ok(Bytes::new()),
-        Ok(all) => return Ok(Matches::encode(&all).into()),
-        Err(SearchLimit::Matches) => {
-            format!("its conditions match over {MATCHES_MAX} erasable values")
-        }
-        Err(SearchLimit::Time) => {
-            format!("reading the erasable values took over {} seconds", SEARCH_TIME_MAX.as_secs())
-        }
-    };
-    let message = format!("The search was stopped, because {why}. Narrow it with entity_id");
-    Err(Error::new(StatusCode::UNPROCESSABLE_ENTITY, message))
 }

@@ -216,3 +216,39 @@ async fn an_embedded_store_keeps_no_value_and_a_restore_brings_none_back() {
     let restore = "chain restore --identity old/default/identity --from stale --data d";
     sandbox.run(restore, 0, "is intact in no copy").await;
 }
+
+#[tokio::test]
+async fn pruned_values_are_searched_backed_up_restored_and_erased() {
+    let mut sandbox = Sandbox::configure();
+    let url = format!("file://{}", sandbox.path("bucket").display());
+    let config = json!({
+        "api-keys-path": "keys.json",
+        "batching": {"batch-timeout": "100ms", "block-size": 4},
+        "archive": {"url": url, "interval": "200ms", "keep-bytes": 0, "segment-bytes": "4KiB"},
+    });
+    sandbox.write("dev.yaml", config.to_string());
+    sandbox.start("--data old").await;
+    for driver in [GONE, KEPT] {
+        let send = format!("event send T-1 loaded driver={driver} --erasable driver --timeout 60s");
+        sandbox.run(&send, 0, "committed").await;
+    }
+    sandbox.numbered_rows("rows.csv", 100);
+    sandbox.run("event import rows.csv", 0, "imported").await;
+    let is_pruned = |log: PathBuf| log.is_dir() && holders(&log, KEPT).is_empty();
+    let log = sandbox.path("old/default/value-log");
+    eventually("pruning", async || is_pruned(log.clone()).then_some(())).await;
+    sandbox.run("chain backup backup", 0, "new and verified").await;
+    assert_eq!(sandbox.drivers("--data backup").await, [GONE, KEPT]);
+    sandbox.kill().await;
+
+    let restore = "chain restore --identity old/default/identity --data new --allow-fork";
+    sandbox.run(&format!("{restore} --from {url} --from old --keep-bytes 0"), 0, "open").await;
+    assert!(is_pruned(sandbox.path("new/default/value-log")));
+    fs::remove_dir_all(sandbox.path("old/default/journal")).unwrap();
+    fs::remove_dir_all(sandbox.path("backup")).unwrap();
+    sandbox.start("--data new").await;
+    assert_eq!(sandbox.drivers("").await, [GONE, KEPT]);
+    sandbox.run(&format!("event search driver={KEPT} --json"), 0, KEPT).await;
+    sandbox.run(&format!("event erase driver={GONE} --reason asked --yes"), 0, "1 value of").await;
+    assert_eq!(holders(&sandbox.path(""), GONE), [""; 0].map(PathBuf::from));
+}

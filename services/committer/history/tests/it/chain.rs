@@ -158,6 +158,12 @@ impl Chain {
     /// Returns what a SubChain with these blocks sends for a client that may read everything.
     pub(crate) fn context(&self) -> SearchContext {
         let (height, head_hash) = (self.0.len() as u64, hex::encode(self.head_hash()));
-        SearchContext { height, head_hash, access: SearchAccess::All, entity_prefixes: None }
+        SearchContext {
+            height,
+            head_hash,
+            access: SearchAccess::All,
+            window: None,
+            entity_prefixes: None,
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use selvage_api::{EntityState, EventSummary, SearchAccess, SearchContext, SearchPage};
 use selvage_config::{Endpoint, History, Interval};
+use selvage_event::condition::Matches;
 use selvage_history::Error;
 use selvage_ledger::Status;
 use selvage_serve::Listener;
@@ -17,6 +18,7 @@ use crate::{
 
 on_both_stores!(Fixture::start;
     typed_value_matches_equal_strings_literals_and_numbers,
+    windows_of_erasable_matches_add_up_to_the_whole_answer,
     times_select_by_occurrence_or_by_recording,
     bad_requests_name_their_cause,
     extreme_events_are_found_and_pages_end_by_size,
@@ -217,6 +219,52 @@ async fn restricted_client_sees_only_its_party(mut fixture: Fixture) {
         assert_eq!(summary.total as usize, ids.split_whitespace().count());
         for path in ["entities/P", "entities/absent", "events?latest=true", "summary?latest=true"] {
             get(path).await.refusal(403, "the scope 'chains'");
+        }
+    }
+}
+
+async fn windows_of_erasable_matches_add_up_to_the_whole_answer(mut fixture: Fixture) {
+    // The digest that starts with `A` has only zero bits, and is the one that matches.
+    let hidden = |start: char| format!(r#"{{"who":{{"_sd":"{start}{}"}}}}"#, "A".repeat(42));
+    let of = |id: &str, details: String| Entry { entity: id[..1].into(), ..entry(id, details) };
+    let (first, others) =
+        (fixture.chain.context().height, (0..5000).map(|it| entry(it, hidden('B'))));
+    fixture.commit(&[of("a1", hidden('A')), of("b1", hidden('A')), of("c1", hidden('B'))]);
+    fixture.commit(&others.collect::<Vec<_>>());
+    fixture.commit(&[of("d1", r#"{"who":"Ann"}"#.into())]);
+    fixture.commit(&[of("a2", hidden('A')), of("e1", hidden('A'))]);
+    let (context, address) = (fixture.chain.context(), fixture.service.address);
+    for (query, expected) in [("", "a1 b1 d1 a2 e1"), ("&latest=true", "b1 d1 a2 e1")] {
+        for (order, width) in [("asc", 1), ("desc", 1), ("asc", 3), ("desc", 3)] {
+            let (mut ids, mut cursor) = (Vec::new(), None::<String>);
+            loop {
+                let next = cursor.as_deref().map(|it| SearchContext::next_block(it).unwrap());
+                let window = match (order, next.map_or(context.height, |next| next + 1)) {
+                    ("desc", end) => end.saturating_sub(width).max(first)..end,
+                    _ => next.unwrap_or(first)..next.unwrap_or(first) + width,
+                };
+                let window = if window.start == first { 0..window.end } else { window };
+                let blocks = [first, first + 3].into_iter().filter(|it| window.contains(it));
+                let blocks = Vec::from_iter(blocks);
+                let matches = Matches::new(vec![0; blocks.len()], blocks);
+                let context = SearchContext { window: Some(window), ..context.clone() };
+                let at = cursor.map(|it| format!("&cursor={it}")).unwrap_or_default();
+                let path = format!("events?details.who=Ann{query}&order={order}&limit=1{at}");
+                let request =
+                    HTTP.post(format!("http://{address}/api/ledger/chains/default/{path}"));
+                let request = request.header(SearchContext::HEADER, context.to_header());
+                let response = request.body(Matches::encode(&[matches])).send().await.unwrap();
+                let answer = Answer(response.status().as_u16(), response.text().await.unwrap());
+                ids.extend(Some(answer.ids()).filter(|id| !id.is_empty()));
+                cursor = answer.ok::<SearchPage>().next_cursor;
+                if cursor.is_none() {
+                    break;
+                }
+            }
+            if order == "desc" {
+                ids.reverse();
+            }
+            assert_eq!(ids.join(" "), expected, "{query} {order} {width}");
         }
     }
 }

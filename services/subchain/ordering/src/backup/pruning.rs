@@ -19,13 +19,20 @@ use crate::{
 const SEGMENT_BYTES_MIN: u64 = 4 << 10;
 
 pub(super) struct Pruning {
-    archive: Contents,
+    pub(super) archive: Contents,
     keep_bytes: u64,
     namespace: String,
     outlines: Log,
     /// The segment size, and how many bytes of blocks have been added since the last pruning.
     segment_bytes: u64,
     added_bytes: u64,
+}
+
+impl Pruning {
+    /// Returns how many blocks have been pruned.
+    pub(super) fn end(&self) -> u64 {
+        self.outlines.reader().numbers().end
+    }
 }
 
 impl Writer {

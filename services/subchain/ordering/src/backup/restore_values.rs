@@ -16,7 +16,10 @@ use selvage_ledger::{BlockNumber, block};
 use selvage_proto::selvage::v1::{Deletion, ErasableValue, ValueExtent, Values};
 
 use super::{Reader, ValueReader, Writer};
-use crate::{Error, values::ValueStore};
+use crate::{
+    Error,
+    values::{ValueStore, prune_if_archived},
+};
 
 /// Records are written once they have this many bytes.
 const BATCH_BYTES: usize = 4 << 20;
@@ -72,7 +75,12 @@ impl Writer {
             sources.readers.extend(restored.unless_damaged(copy.value_reader())?);
         }
 
-        let store = ValueStore::open(&self.directory, true)?;
+        let store = ValueStore::create(&self.directory)?;
+        // The values of the blocks that the restore has pruned are pruned too.
+        let mut archived = match &self.pruning {
+            Some(it) => Some(ValueReader::of_objects(it.archive.archive().values(), it.end())?),
+            None => None,
+        };
         let (mut deletions, mut batch, mut bytes) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), 0);
         for number in blocks {
             let mut found = Vec::new();
@@ -101,11 +109,18 @@ impl Writer {
                     }
                 }
             }
-            let record = Values {
+            let mut record = Values {
                 block: number,
                 values,
                 deletions: deletions.remove(&number).unwrap_or_default(),
+                outlines: None,
             };
+            if let Some(reader) = &mut archived
+                && let Some(copy) = restored.unless_damaged(reader.values(number))?
+                && !copy.is_empty()
+            {
+                prune_if_archived(&mut record, &Vec::from_iter(copy.into_values()));
+            }
             restored.note(&record);
             bytes += record.encoded_len();
             batch.push(record);

@@ -38,12 +38,14 @@ impl ValueReader {
         }
     }
 
-    /// Returns whether the copy has a record of `block`. A value that such a record lacks is one that
-    /// the chain itself had lost.
+    /// Returns whether the copy has an unpruned record of `block`. A value that such a record lacks is
+    /// one that the chain itself had lost.
     pub fn covers(&self, block: u64) -> bool {
         match &self.source {
             Source::Objects(objects, _) => objects.position(block).is_some(),
-            Source::Log(log) => log.numbers().contains(&block),
+            Source::Log(log) => log
+                .decode(block)
+                .is_ok_and(|it: Option<Values>| it.is_some_and(|it| it.outlines.is_none())),
         }
     }
 
@@ -75,7 +77,5 @@ impl ValueReader {
 
 /// Reads the object that covers `block`. The batch is empty if there is none.
 fn read(objects: &ValueObjects, block: u64) -> archive::Result<ValueBatch> {
-    objects
-        .position(block)
-        .map_or(Ok(ValueBatch::default()), |at| objects.read(objects.current[at]))
+    objects.covering(block).map_or(Ok(ValueBatch::default()), |name| objects.read(name))
 }

@@ -30,6 +30,8 @@ pub struct ValueWriter {
     /// The block up to which the copy needs records, and the chain's height.
     end: u64,
     height: u64,
+    /// The chain may have no other copy of the values before this block.
+    pruned_end: u64,
     /// The deletions that may not have been carried out, by the block of their values.
     erased: BTreeMap<u64, Erased>,
 }
@@ -39,26 +41,52 @@ impl ValueWriter {
     /// listed before `state` was taken, so that no other writer of them knew a later state. No object
     /// is filled beyond `pack_bytes`.
     pub fn new(
-        mut objects: ValueObjects,
+        objects: ValueObjects,
         blocks: u64,
         state: &Snapshot,
         pack_bytes: usize,
     ) -> Result<Self, Error> {
+        Self::for_archive(objects, blocks, state, pack_bytes, 0)
+    }
+
+    /// Does what [`Self::new`] does, for a copy that may be the only one with the values before the
+    /// block `pruned_end`.
+    pub(crate) fn for_archive(
+        mut objects: ValueObjects,
+        blocks: u64,
+        state: &Snapshot,
+        pack_bytes: usize,
+        pruned_end: u64,
+    ) -> Result<Self, Error> {
+        if pruned_end > blocks {
+            return Err(archive::Error::Missing(objects.bucket().url_of("*")).into());
+        }
         let (end, height) =
             (state.values.unwrap_or_default().end, state.extent.unwrap_or_default().blocks);
         // What follows a gap is copied again. So are the records of blocks that the copy lacks: a
         // run was interrupted, and the chain may have been restored without them since.
+        // But a gap stays if its values are pruned, and no superseded object has them either.
+        let is_lost = |gap: Range<u64>| {
+            let overlaps = |it: &ValueObject| it.start < gap.end && gap.start < it.end;
+            gap.end <= pruned_end && !objects.superseded.iter().any(overlaps)
+        };
         let mut has = 0;
-        let follows =
-            |it: &&ValueObject| it.start < blocks && mem::replace(&mut has, it.end) == it.start;
+        let follows = |it: &&ValueObject| {
+            let gap = mem::replace(&mut has, it.end)..it.start;
+            it.start < blocks && (gap.is_empty() || is_lost(gap))
+        };
         let kept = objects.current.iter().take_while(follows).count();
-        objects.superseded.extend(objects.current.drain(kept..));
-        let last = objects.current.last().copied();
+        let last = objects.current[..kept].last().copied();
         let has = last.map_or(0, |it| it.end);
+        let has = if has < pruned_end && is_lost(has..pruned_end) { pruned_end } else { has };
+        objects.superseded.extend(objects.current.drain(kept..));
         let tail = ValueBatch { start: has, end: has, records: Vec::new() };
         let object_bytes = pack_bytes.min(OBJECT_BYTES_MAX);
-        let mut writer = Self { objects, tail, object_bytes, end, height, erased: BTreeMap::new() };
-        if let Some(last) = last.filter(|it| it.end > blocks || it.end < end) {
+        let mut writer =
+            Self { objects, tail, object_bytes, end, height, pruned_end, erased: BTreeMap::new() };
+        if let Some(last) =
+            last.filter(|it| it.end > blocks || (pruned_end < it.end && it.end < end))
+        {
             let mut batch = writer.read(last)?;
             if last.end > blocks || batch.encoded_len() < object_bytes {
                 batch.records.retain(|record| record.block < blocks);
@@ -78,7 +106,9 @@ impl ValueWriter {
     pub fn add(&mut self, ValueBatch { start, end, records }: ValueBatch) -> Result<(), Error> {
         let is_next = start == self.tail.end && start < end && end <= self.end;
         let is_sound = |it: &Values| {
-            (start..end).contains(&it.block) && it.values.iter().all(erasable::is_intact)
+            (start..end).contains(&it.block)
+                && it.outlines.is_none()
+                && it.values.iter().all(erasable::is_intact)
         };
         if !(is_next
             && records.is_sorted_by(|a, b| a.block < b.block)
@@ -133,15 +163,15 @@ impl ValueWriter {
 
     /// Carries out the deletions in `batch`. Returns whether that changed it.
     fn erase(&self, batch: &mut ValueBatch) -> bool {
-        let erase = |it: &mut Values| Some(self.erased.get(&it.block)?.apply(&mut it.values));
+        let erase = |it: &mut Values| Some(self.erased.get(&it.block)?.apply(it));
         batch.records.iter_mut().filter_map(erase).filter(|is_changed| *is_changed).count() > 0
     }
 
     /// Reads an object. A damaged one is deleted, because no erasure could change it. The next run
-    /// then copies its records again.
+    /// then copies its records again. If those are pruned, it is left to an administrator.
     fn read(&self, name: ValueObject) -> Result<ValueBatch, Error> {
         let batch = self.objects.read(name);
-        if let Err(archive::Error::Damaged(..)) = batch {
+        if matches!(batch, Err(archive::Error::Damaged(..))) && name.start >= self.pruned_end {
             self.objects.delete(name)?;
         }
         Ok(batch?)

@@ -7,17 +7,18 @@
 //! an envelope itself if it finds no verdict.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use selvage_core::{State, cross, id_of};
+use selvage_event::Content;
 use selvage_proto::selvage::v1::raft::Admitted;
 
-use super::trial::Judgement;
-use crate::chain_store::Effect;
+use super::{Leader, dependencies::entities, trial::Judgement};
+use crate::{chain_store::Effect, rules_in_force::RulesInForce};
 
 #[derive(Default)]
 pub(super) struct Precheck {
@@ -74,5 +75,36 @@ impl Precheck {
     pub(super) fn forget(&self) {
         self.verdicts.lock().clear();
         self.ignores_journal.store(true, SeqCst);
+    }
+}
+
+impl Leader {
+    /// Returns whether `rules` may need the archive's values to judge one of `submissions`. The
+    /// precheck then judges them, so that only their request waits for the bucket, or is refused.
+    pub(super) async fn needs_pruned_values(
+        &self,
+        submissions: &[Admitted],
+        rules: &RulesInForce,
+    ) -> bool {
+        if !rules.certifier.names_entity() || self.ledger.chain_store.values.announced_end() == 0 {
+            return false;
+        }
+        // A cross-chain event is either prechecked anyway, or already decided.
+        let envelopes = submissions.iter().filter(|it| it.half.is_none());
+        let envelopes = Vec::from_iter(envelopes.map(|it| it.envelope.clone()));
+        let found = self.ledger.read(move |ledger| {
+            let mut all = BTreeSet::new();
+            for envelope in &envelopes {
+                let content = Content::read(envelope, ledger.setup.identity.namespace());
+                all.extend(entities(&content).map(String::from));
+            }
+            for entity in all {
+                if ledger.chain_store.refers_to_pruned_value(&entity)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        });
+        found.await.unwrap_or(true)
     }
 }

@@ -4,11 +4,13 @@
 use std::collections::HashMap;
 
 use selvage_core::rejection::Summary;
-use selvage_event::{Content, erasable};
+use selvage_event::{Content, erasable, json::Json, limits::DEPTH_MAX};
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{ErasableValue, raft::Admitted};
 
-use crate::{Error, Revealer, chain_store::outline::PrunedEntry, ledger::ReplicaLedger};
+use crate::{
+    Error, Revealer, chain_store::outline::PrunedEntry, ledger::ReplicaLedger, values::Guesses,
+};
 
 /// Returns whether `new`, which holds `content`, repeats the `earlier` envelope of its id. `pending`
 /// is that envelope if it is in the batch that is being checked.
@@ -36,7 +38,8 @@ pub(super) fn is_retry(
     );
     let sent = by_digest(new.values.as_ref().map(|it| &it.values[..]));
     let mut find_new = |digest: &Hash| Ok(sent.get(&digest[..]).map(|&value| value.clone()));
-    let mut stored = Revealer::new(&ledger.chain_store.values);
+    let guesses = guesses(ledger, new, content);
+    let mut stored = Revealer::guessing(&ledger.chain_store.values, &guesses);
     let mut find = |digest: &Hash| match at_hand.get(&digest[..]) {
         Some(&value) => Ok(Some(value.clone())),
         None => stored.find(digest),
@@ -58,7 +61,8 @@ pub(super) fn repeats_pruned(
     (new, content): (&Admitted, &Content),
     has_same_fingerprint: bool,
 ) -> Result<bool, Error> {
-    let mut stored = ledger.chain_store.values.record(earlier.at.block.0)?.values;
+    let record = ledger.chain_store.values.record(earlier.at.block.0)?;
+    let mut stored = guesses(ledger, new, content).fill(record);
     stored.retain(|value| value.entry == earlier.at.index);
     let sent = new.values.as_ref().map_or(&[][..], |it| &it.values);
     Ok(match content.single() {
@@ -68,6 +72,27 @@ pub(super) fn repeats_pruned(
         }
         _ => has_same_fingerprint && (sent.is_empty() || erasable::has_values(sent, &stored)),
     })
+}
+
+/// Returns the details that were sent with `new`, erasable or not. Pruned values are compared with
+/// those by their outlines, because admission never reads the archive.
+fn guesses(ledger: &ReplicaLedger, new: &Admitted, content: &Content) -> Guesses {
+    fn parse(json: &[u8]) -> Option<Json<'_>> {
+        Json::parse(str::from_utf8(json).ok()?, DEPTH_MAX + 2).ok()
+    }
+    let mut guesses = Guesses::default();
+    if ledger.setup.archive.is_none() || ledger.chain_store.values.blocks().is_empty() {
+        return guesses;
+    }
+    for value in new.values.iter().flat_map(|it| &it.values).filter(|it| !it.is_signature) {
+        parse(&value.json).iter().for_each(|json| guesses.add(&value.name, json));
+    }
+    for event in content.events().iter().filter_map(|event| parse(&event.json)) {
+        if let Some(Json::Object(details)) = event.get("details") {
+            details.iter().for_each(|(name, json)| guesses.add(name, json));
+        }
+    }
+    guesses
 }
 
 /// Returns `values` by their digests.

@@ -110,7 +110,9 @@ impl Leader {
             };
             let admitting = spans::begin(&submissions, "ordering.admit");
             let mut prechecked = Findings::default();
+            let needs_archive = self.needs_pruned_values(&submissions, &rules).await;
             if was_stopped
+                || needs_archive
                 || submissions.first().is_some_and(|it| self.mode(it, &rules) != Mode::LeftToSealer)
             {
                 // Under rules that name the entity, a verdict includes the corrected views. Those can be
@@ -118,8 +120,11 @@ impl Leader {
                 let (rules_block, prunes) = (rules.block, setup.archive.is_some());
                 let is_journaled = (prunes || !rules.certifier.names_entity())
                     && rules_block != RulesInForce::LOCAL;
+                let mode =
+                    if needs_archive { Mode::InOrder } else { self.mode(&submissions[0], &rules) };
                 // Boxed, so that requests that need no precheck do not carry the size of its future.
-                let running = Box::pin(self.precheck(&submissions, rules, was_stopped, deadline));
+                let running =
+                    Box::pin(self.precheck(&submissions, rules, mode, was_stopped, deadline));
                 let Some(found) = closing.run_until_cancelled(running).await else {
                     return Ok(None);
                 };
@@ -190,10 +195,12 @@ impl Leader {
         submissions: Vec<Admitted>,
     ) -> tonic::Result<Vec<Admission>> {
         let setup = &self.ledger.setup;
-        let rules = setup.rules.in_force(&self.ledger.state());
+        let rules = setup.rules.in_force(&self.ledger.state()).ok();
+        let Some(rules) = rules else { return Ok(Vec::new()) };
         let is_plain =
-            |it, rules: &_| !is_undecided(it) && self.mode(it, rules) == Mode::LeftToSealer;
-        if !rules.is_ok_and(|rules| submissions.iter().all(|it| is_plain(it, &rules)))
+            |it: &Admitted| !is_undecided(it) && self.mode(it, &rules) == Mode::LeftToSealer;
+        if !submissions.iter().all(is_plain)
+            || self.needs_pruned_values(&submissions, &rules).await
             || awaits_first_majority(&self.raft, &self.ledger)
             || setup.clock.is_uncertain()
         {
@@ -260,10 +267,11 @@ impl Leader {
         &self,
         submissions: &[Admitted],
         rules: RulesInForce,
+        mode: Mode,
         was_stopped: bool,
         deadline: Instant,
     ) -> Option<Findings> {
-        let (setup, mode) = (&self.ledger.setup, self.mode(&submissions[0], &rules));
+        let setup = &self.ledger.setup;
         let mut all = Vec::from_iter(submissions.iter().map(|it| decode(setup, it.clone())));
         let in_order = needed(&all, |at| mode == Mode::InOrder || has_correction(&all[at].content));
         let mut modes =

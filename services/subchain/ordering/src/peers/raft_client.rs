@@ -66,14 +66,20 @@ impl Peer {
     }
 
     /// Sends the replica the erasable values and the deletions that it lacks, up to the block `end`.
+    /// If it has an archive, it gets only the outlines of pruned values.
     async fn send_values(&self, end: u64) -> Result<(), Unreachable<Types>> {
         let (mut batch, mut has) = (ValueBatch::default(), 0);
         while has < end {
-            has = self.call(Call::AddValues(batch), CATCH_UP_TIMEOUT).await?.index;
+            let Response { index, outlines, .. } =
+                self.call(Call::AddValues(batch), CATCH_UP_TIMEOUT).await?;
+            has = index;
             let stopped = || Unreachable::from_string("this replica has stopped");
             let ledger = self.peers.ledger.upgrade().ok_or_else(stopped)?;
-            let read = ledger.read(move |ledger| ledger.chain_store.values.batch(has..end)).await;
-            batch = read.map_err(Unreachable::from_string)?;
+            let read = ledger.read(move |ledger| match outlines {
+                Some(_) => ledger.chain_store.values.batch(has..end),
+                None => ledger.chain_store.values.whole_batch(has..end),
+            });
+            batch = read.await.map_err(Unreachable::from_string)?;
         }
         Ok(())
     }

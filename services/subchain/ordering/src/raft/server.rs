@@ -71,6 +71,7 @@ pub(crate) async fn answer(
             (response.extent, response.outlines) = blocking(add).await.map_err(stopped)?;
         }
         Call::AddValues(batch) => {
+            response.outlines = ledger.chain_store.outlined();
             let ledger = Arc::clone(ledger);
             let add = move || {
                 let values = &ledger.chain_store.values;

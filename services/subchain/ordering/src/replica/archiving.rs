@@ -15,7 +15,7 @@ use selvage_task::blocking;
 use selvage_telemetry::Causes;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Replica;
+use super::{Replica, value_pruning::ValuePruning};
 use crate::{Error, backup::ValueWriter, ledger::ReplicaLedger};
 
 /// The longest pause after a round that has failed, or has found no leader.
@@ -119,6 +119,7 @@ impl Replica {
         let setup = &self.ledger.setup;
         let (mut leader, mut scrubbed) = (self.known_leader.subscribe(), Instant::now());
         let (mut logged, mut scrubs) = (String::new(), FIRST_SCRUB_PACKS);
+        let mut pruning = ValuePruning::default();
         loop {
             if scrubbed.elapsed() >= SCRUB_INTERVAL {
                 (scrubbed, scrubs) = (Instant::now(), scrubs.max(self.raft.is_leader().into()));
@@ -126,7 +127,8 @@ impl Replica {
             }
             leader.mark_unchanged();
             let earlier = self.archive_findings.lock().problem.clone();
-            let (next, problem) = match self.archive_round(archive, &mut scrubs).await {
+            let (next, problem) = match self.archive_round(archive, &mut scrubs, &mut pruning).await
+            {
                 // The round has been cut short, so it does not show that a problem is over.
                 Ok(Next::Soon) | Err(Error::Archive(archive::Error::Raced(_))) => {
                     (Next::Soon, earlier)
@@ -178,6 +180,7 @@ impl Replica {
         &self,
         archive: &Arc<Archive>,
         scrubs: &mut usize,
+        pruning: &mut ValuePruning,
     ) -> Result<Next, Error> {
         let (listed, outlined) = (Arc::clone(archive), self.ledger.chain_store.outlined());
         let (values, is_leader) = (archive.values(), self.raft.is_leader());
@@ -223,7 +226,8 @@ impl Replica {
             ledger.chain_store.mend_archive(&own)
         })
         .await?;
-        self.prune(contents).await
+        let next = self.prune(contents.clone()).await?;
+        Ok(if self.prune_values(&contents, scrubs, pruning).await? { Next::Now } else { next })
     }
 
     async fn prune(&self, contents: Contents) -> Result<Next, Error> {
@@ -292,6 +296,7 @@ impl Replica {
                 .clone()
                 .or_else(|| archive.outage().map(|outage| outage.to_string()))
                 .or_else(|| chain_store.archive_fault())
+                .or_else(|| chain_store.values.archive_fault())
                 .unwrap_or_default(),
         })
     }
@@ -323,10 +328,11 @@ fn copy(
     let pack_bytes = setup.config.archive.segment_bytes.0 / PACKS_PER_SEGMENT;
     let genesis = Head::of(setup.identity.genesis());
     let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
+    let (blocks, pruned_end) = (writer.count(Kind::Blocks), ledger.chain_store.values.pruned_end());
     let mut values =
-        ValueWriter::new(values, writer.count(Kind::Blocks), &state, pack_bytes as usize)?;
+        ValueWriter::for_archive(values, blocks, &state, pack_bytes as usize, pruned_end)?;
     while let Some(blocks) = values.wanted() {
-        let batch = Some(ledger.chain_store.values.batch(blocks)?);
+        let batch = Some(ledger.chain_store.values.whole_batch(blocks)?);
         values.add(batch.filter(|_| !ledger.halt.token.is_cancelled()).ok_or(Error::Cancelled)?)?;
     }
     values.finish()?;

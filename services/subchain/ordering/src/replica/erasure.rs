@@ -21,6 +21,7 @@ use crate::{Unavailable, error::REMEDY, transport::CALL_TIMEOUT};
 
 /// The pause before a purge. One purge covers all erasures in that time.
 const PURGE_DELAY: Duration = Duration::from_millis(500);
+const INDEX_PAUSE: Duration = Duration::from_secs(1);
 const REPAIR_PAUSE: Duration = Duration::from_secs(2);
 /// The pause before each step of the scrub, and between two complete scrubs.
 const SCRUB_PAUSE: Duration = Duration::from_millis(250);
@@ -32,6 +33,23 @@ impl Replica {
             never = self.purge_erased() => never,
             never = self.repair_values() => never,
             never = self.scrub_values() => never,
+            never = self.index_terms() => never,
+        }
+    }
+
+    /// Keeps the term index a moment behind the value log. A search reads the records in between.
+    async fn index_terms(&self) -> Infallible {
+        let (mut progress, values) = (self.ledger.progress(), &self.ledger.chain_store.values);
+        loop {
+            sleep(INDEX_PAUSE).await;
+            progress.mark_unchanged();
+            while !values.blocks().is_empty()
+                && self.write_files(|it| it.chain_store.values.index_terms()).await == Some(true)
+            {
+            }
+            if values.damage.borrow().is_none() {
+                progress.changed().await.expect("the ledger holds the sender");
+            }
         }
     }
 
@@ -119,12 +137,18 @@ impl Replica {
     /// Fetches the records of `blocks` from any other member, or else from the archive. Also returns a height up to which they
     /// reflect every erasure.
     async fn fetch_values(&self, blocks: Range<u64>) -> Option<(Vec<Values>, u64)> {
+        let is_usable = |batch: &ValueBatch| {
+            self.ledger.setup.archive.is_some()
+                || batch.records.iter().all(|it| it.outlines.is_none())
+        };
         'members: for (id, address) in self.other_members() {
             let (mut records, mut start, mut height) = (Vec::new(), blocks.start, u64::MAX);
             while start < blocks.end {
                 let wanted = ValueBatch { start, end: blocks.end, records: Vec::new() };
                 match self.peers.call(id, &address, Call::FetchValues(wanted), CALL_TIMEOUT).await {
-                    Ok(Response { values: Some(batch), index, .. }) if batch.end > start => {
+                    Ok(Response { values: Some(batch), index, .. })
+                        if batch.end > start && is_usable(&batch) =>
+                    {
                         (start, height) = (batch.end, height.min(index));
                         records.extend(batch.records);
                     }

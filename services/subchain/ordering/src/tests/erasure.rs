@@ -1,5 +1,7 @@
 //! Tests of where erasable values are kept, of what rules see of them, and of their erasure.
 
+mod pruning;
+
 use std::time::Duration;
 
 use selvage_event::{Content, Event, Form, Request};
@@ -68,8 +70,10 @@ async fn unconfirmed(chain: &Chain) -> Vec<String> {
 }
 
 async fn finished(chain: &Chain) {
-    eventually("the confirmations", async || unconfirmed(chain).await.is_empty().then_some(()))
-        .await;
+    let is_finished = async || {
+        chain.confirmations(None).await.ok()?.iter().all(|it| it.is_confirmed).then_some(())
+    };
+    eventually("the confirmations", is_finished).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -111,6 +115,25 @@ async fn erasure_is_unfinished_until_a_replica_that_was_down_has_carried_it_out(
             assert_eq!(driver(&node.chain(), id).await, Some(secret(id).into()));
         }
     }
+}
+
+/// It runs on the real clock, because a paused one stands still while a sync is held.
+#[tokio::test]
+async fn replica_confirms_only_once_its_slow_journal_has_written_and_purged_the_value() {
+    let mut nodes = nodes(3, false);
+    up(&nodes).await;
+    agreed(&nodes).await;
+    nodes.sort_by_key(|node| node.chain().status().replica_id != node.chain().status().leader_id);
+    let (held, chain) = (nodes[0].disk.hold_syncs_in("/chain/journal"), nodes[1].chain());
+    retry_until_acknowledged(&chain, "stuck").await;
+    while !matches!(chain.submit(personal("gone", "gone")).await, Accepted | Duplicate) {
+        sleep(Duration::from_millis(100)).await;
+    }
+    eventually("the erasure", async || try_to_erase(&chain, "gone", PATIENCE).await).await;
+    sleep(Duration::from_secs(1)).await;
+    drop(held);
+    finished(&chain).await;
+    assert!(!nodes.iter().any(|node| node.holds(&secret("gone"))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -242,7 +265,7 @@ async fn erasure_reaches_the_archive_wherever_an_outage_interrupts_it() {
 #[tokio::test(start_paused = true)]
 async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_object() {
     let bucket = MemoryBucket::default();
-    let (_node, chain) = with_pruned_value(&bucket).await;
+    let (mut node, chain) = with_pruned_value(&bucket).await;
     let mut before = bucket.objects().clone();
     before.retain(|path, _| path.contains("/values/"));
     try_to_erase(&chain, "gone", PATIENCE).await.unwrap();
@@ -251,9 +274,15 @@ async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_
     bucket.objects().extend(before);
     sleep(Duration::from_secs(10)).await;
     assert!(!archived(&bucket, &secret("gone")));
-    bucket.objects().retain(|_, bytes| occurrences(bytes, &secret("kept")) == 0);
+    // The replica keeps its newest values, so it can write their object again.
+    node.config.archive.keep_bytes = selvage_config::ByteSize(1 << 20);
+    let chain = node.restart().await;
+    deliver(&chain, vec![personal("new", "new")]).await;
+    eventually("the copy", async || archived(&bucket, &secret("new")).then_some(())).await;
+    assert!(node.holds(&secret("new")));
+    bucket.objects().retain(|_, bytes| occurrences(bytes, &secret("new")) == 0);
     sleep(Duration::from_secs(10)).await;
-    assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("kept")));
+    assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("new")));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_event::erasable::{self, ErasableValue};
 use selvage_ledger::Hash;
 
-use super::ValueStore;
+use super::{Guesses, ValueStore, outline::outlines, record::digest_key};
 use crate::Error;
 
 /// How many of the records that it has read a [`Revealer`] keeps.
@@ -17,23 +17,40 @@ const RECORDS_MAX: usize = 8;
 pub struct Revealer<'a> {
     store: &'a ValueStore,
     /// The values of the last records that were read, newest first.
-    recent: VecDeque<HashMap<Bytes, ErasableValue>>,
+    recent: VecDeque<HashMap<u64, ErasableValue>>,
+    /// If these are given, they stand in for pruned values, and the archive is never read.
+    guesses: Option<&'a Guesses>,
     bytes: usize,
 }
 
 impl<'a> Revealer<'a> {
     pub(crate) fn new(store: &'a ValueStore) -> Self {
-        Self { store, recent: VecDeque::new(), bytes: 0 }
+        Self { store, recent: VecDeque::new(), guesses: None, bytes: 0 }
+    }
+
+    /// Creates a revealer that only compares pruned values with `guesses`.
+    pub(crate) fn guessing(store: &'a ValueStore, guesses: &'a Guesses) -> Self {
+        Self { guesses: Some(guesses), ..Self::new(store) }
     }
 
     /// Returns the value with this digest, if a block has it.
     pub(crate) fn find(&mut self, digest: &Hash) -> Result<Option<ErasableValue>, Error> {
-        let mut found = self.recent.iter().find_map(|values| values.get(&digest[..])).cloned();
+        let key = digest_key(digest);
+        let look_up = |values: &HashMap<u64, ErasableValue>| {
+            values.get(&key).filter(|value| digest.starts_with(&value.digest)).cloned()
+        };
+        let mut found = self.recent.iter().find_map(look_up);
         if found.is_none() {
             for block in self.store.blocks_with_digest(digest)? {
-                let values = self.store.record(block)?.values.into_iter();
-                let values: HashMap<_, _> = values.map(|it| (it.digest.clone(), it)).collect();
-                found = found.or_else(|| values.get(&digest[..]).cloned());
+                let record = self.store.record(block)?;
+                let is_pruned = outlines(&record).any(|outline| outline.key == key);
+                let values = match self.guesses {
+                    Some(guesses) => guesses.fill(record),
+                    None if is_pruned => self.store.whole(record)?.values,
+                    None => record.values,
+                };
+                let values = values.into_iter().map(|it| (digest_key(&it.digest), it)).collect();
+                found = found.or_else(|| look_up(&values));
                 self.recent.truncate(RECORDS_MAX - 1);
                 self.recent.push_front(values);
             }

@@ -1,12 +1,15 @@
 //! Rewriting the value log's segments, to remove deleted values or to repair damage.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering::SeqCst},
+};
 
 use bytes::Bytes;
 use prost::Message;
 use selvage_proto::selvage::v1::Values;
 
-use super::ValueStore;
+use super::{ValueStore, outline};
 use crate::Error;
 
 impl ValueStore {
@@ -20,7 +23,7 @@ impl ValueStore {
         };
         let change = |block: u64, record: &Bytes| {
             let (erased, mut record) = (unswept.get(&block)?, Values::decode(record.clone()).ok()?);
-            erased.apply(&mut record.values).then(|| record.encode_to_vec())
+            erased.apply(&mut record).then(|| record.encode_to_vec())
         };
         let (mut next, mut is_complete) = (files.reader.numbers().start, true);
         while let Some((&block, _)) = unswept.range(next..).next().filter(|it| *it.0 < end) {
@@ -36,6 +39,7 @@ impl ValueStore {
                 next => next?,
             };
         }
+        let is_complete = is_complete && self.sweep_terms(unswept.keys().copied())?;
         if is_complete {
             let mut swept = self.swept.lock();
             *swept = end.max(*swept);
@@ -69,7 +73,12 @@ impl ValueStore {
         let encode = |block| {
             let mut record = records.next_if(|it| it.block == block).unwrap_or_default();
             // A sweep that is under way may already have passed this segment.
-            unswept.get(&block).map(|erased| erased.apply(&mut record.values));
+            unswept.get(&block).map(|erased| erased.apply(&mut record));
+            if block < self.unpruned_start() {
+                outline::prune(&mut record);
+            } else if record.outlines.is_some() {
+                self.pruned_end.fetch_max(block + 1, SeqCst);
+            }
             Bytes::from(record.encode_to_vec())
         };
         log.repair(first, &Vec::from_iter(blocks.map(encode)))?;

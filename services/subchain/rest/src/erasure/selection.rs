@@ -13,6 +13,7 @@ use selvage_ordering::{Chain, ErasurePlan, Lookup, Target, Verdict};
 use selvage_serve::api::{Access, Error};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::refuse;
 use crate::{
@@ -22,6 +23,8 @@ use crate::{
 
 /// How long a request waits for the values that were accepted before it to reach a block.
 const SEAL_TIMEOUT: Duration = Duration::from_secs(10);
+/// After this long, a selection by a search reads no further page, and leaves the rest to its cursor.
+const SEARCH_TIME_MAX: Duration = Duration::from_secs(10);
 /// How many events are read from the chain at a time.
 const STEP: usize = 64;
 
@@ -151,6 +154,7 @@ async fn by_search(
     let (access, headers) = (Access::default(), HeaderMap::new());
     let searched = (conditions <= condition::PARAMETERS_MAX).then(|| condition::parse(&pairs).ok());
     plan.searched = searched.flatten().into_iter().flatten().map(|it| it.path[0].clone()).collect();
+    let deadline = Instant::now() + SEARCH_TIME_MAX;
     loop {
         pairs.truncate(conditions);
         pairs.extend(plan.next_cursor.clone().map(|cursor| ("cursor".into(), cursor)));
@@ -178,5 +182,9 @@ async fn by_search(
         plan = chain.plan_erasure(plan, targets).await.map_err(unavailable)?;
         let Some(cursor) = page.next_cursor.filter(|_| !plan.has_more) else { return Ok(plan) };
         plan.next_cursor = Some(cursor);
+        if Instant::now() > deadline {
+            plan.has_more = true;
+            return Ok(plan);
+        }
     }
 }

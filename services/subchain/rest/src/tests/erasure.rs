@@ -80,6 +80,41 @@ async fn every_route_shows_a_value_until_it_is_erased_and_then_its_erasure() {
 }
 
 #[tokio::test]
+async fn pages_of_a_search_on_erasable_values_add_up_to_the_whole_answer() {
+    let server = Server::with(|config| config.erasable = vec!["*".into()]).await;
+    let _committer = server.start_committer().await;
+    for (number, id) in "abcdefghijkl".chars().enumerate() {
+        let details = json!({"driver": "Ann", "stop": number % 5, "km": number});
+        let event = trip(&id.to_string(), &format!("T{}", number % 10), details);
+        server.post(&format!("events?{COMMIT}"), event).await.expect(200);
+    }
+    for (query, expected) in [
+        ("details.driver=Ann", "abcdefghijkl"),
+        ("details.driver=Ann&details.stop=1", "bgl"),
+        ("details.km.gte=9&details.driver=Ann", "jkl"),
+        ("details.driver=Ann&entity_id=T1", "bl"),
+        ("details.stop=0&latest=true", "fk"),
+        ("details.driver=Ann&current=true", "cdefghijkl"),
+        ("details.driver=Ann&details.km.lt=4&current=true", "cd"),
+    ] {
+        for order in ["asc", "desc"] {
+            let (mut found, mut cursor) = (Vec::new(), Some(String::new()));
+            while let Some(at) = cursor {
+                let path = format!("events?{query}&order={order}&limit=1{at}");
+                let page = server.get(&path).await.expect(200);
+                let events = page["events"].as_array().unwrap();
+                found.extend(events.iter().map(|it| it["event_id"].as_str().unwrap().to_owned()));
+                cursor = page["next_cursor"].as_str().map(|it| format!("&cursor={it}"));
+            }
+            if order == "desc" {
+                found.reverse();
+            }
+            assert_eq!(found.concat(), expected, "{query} {order}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_search_gives_the_same_answer_whether_or_not_a_value_is_erasable() {
     let server = Server::start().await;
     let _committer = server.start_committer().await;

@@ -14,7 +14,7 @@ use super::{
     violation::Violation,
 };
 use crate::{
-    Admission, Chain,
+    Admission, Chain, ValueMatches, ValueSearch,
     tests::{
         erasure::{archived, driver, personal, secret, try_to_erase},
         rig::{Node, occurrences},
@@ -66,8 +66,19 @@ impl Erasures {
         let Some(_) = timed(chain, ("read", &id), driver(chain, &id)).await.1 else { return };
         let conditions = condition::parse(&[("details.driver".into(), secret(&id))]).unwrap();
         let entities = Vec::from_iter(rand::random::<bool>().then(|| "truck".into()));
-        let search = chain.matching_values(conditions, entities, PATIENCE);
-        let Ok(Ok(matches)) = timed(chain, ("search", &id), search).await.1 else { return };
+        let search = chain.matching_values(ValueSearch {
+            conditions,
+            entities,
+            blocks: 0..u64::MAX,
+            is_descending: rand::random(),
+            matches_max: usize::MAX,
+            time_limit: PATIENCE,
+        });
+        let Ok(Some(ValueMatches { matches, stopped_by: None, .. })) =
+            timed(chain, ("search", &id), search).await.1
+        else {
+            return;
+        };
         count("search for an erasable value");
         match (known, matches.iter().all(|it| it.is_empty())) {
             (Known::Kept, true) => fail(Violation::Misread(format!("no search finds {id}"))),
