@@ -18,7 +18,7 @@ mod sweep;
 mod terms;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::{
         Arc, OnceLock,
@@ -71,6 +71,8 @@ pub(crate) struct ValueStore {
     announced_end: AtomicU64,
     /// A block whose object in the archive was found missing or damaged, and the cause.
     archive_fault: Mutex<Option<(u64, String)>>,
+    /// Blocks of which the archive has an erased value, or would if a lost object were put back.
+    pub(crate) unerased: Mutex<BTreeSet<u64>>,
     /// The deletions in the records before this one are all swept. Writers hold this lock.
     swept: Mutex<u64>,
     /// The values that are deleted but may still be in the files, by block.
@@ -123,6 +125,7 @@ impl ValueStore {
             pruned_end: AtomicU64::new(0),
             announced_end: AtomicU64::new(0),
             archive_fault: Mutex::default(),
+            unerased: Mutex::default(),
             swept: Mutex::default(),
             unswept: RwLock::default(),
             damage: watch::Sender::default(),

@@ -10,7 +10,7 @@ use std::{
 use prost::Message;
 use selvage_archive::{self as archive, ValueObject, ValueObjects};
 use selvage_event::erasable;
-use selvage_proto::selvage::v1::{ValueBatch, Values};
+use selvage_proto::selvage::v1::{Deletion, ValueBatch, Values};
 
 use super::Snapshot;
 use crate::{Error, values::Erased};
@@ -46,17 +46,18 @@ impl ValueWriter {
         state: &Snapshot,
         pack_bytes: usize,
     ) -> Result<Self, Error> {
-        Self::for_archive(objects, blocks, state, pack_bytes, 0)
+        Self::for_archive(objects, blocks, state, pack_bytes, 0, |_| false)
     }
 
     /// Does what [`Self::new`] does, for a copy that may be the only one with the values before the
-    /// block `pruned_end`.
+    /// block `pruned_end`. `is_pruned` says whether some blocks really have a pruned value.
     pub(crate) fn for_archive(
         mut objects: ValueObjects,
         blocks: u64,
         state: &Snapshot,
         pack_bytes: usize,
         pruned_end: u64,
+        is_pruned: impl Fn(Range<u64>) -> bool,
     ) -> Result<Self, Error> {
         if pruned_end > blocks {
             return Err(archive::Error::Missing(objects.bucket().url_of("*")).into());
@@ -68,7 +69,7 @@ impl ValueWriter {
         // But a gap stays if its values are pruned, and no superseded object has them either.
         let is_lost = |gap: Range<u64>| {
             let overlaps = |it: &ValueObject| it.start < gap.end && gap.start < it.end;
-            gap.end <= pruned_end && !objects.superseded.iter().any(overlaps)
+            gap.end <= pruned_end && !objects.superseded.iter().any(overlaps) && is_pruned(gap)
         };
         let mut has = 0;
         let follows = |it: &&ValueObject| {
@@ -85,7 +86,7 @@ impl ValueWriter {
         let mut writer =
             Self { objects, tail, object_bytes, end, height, pruned_end, erased: BTreeMap::new() };
         if let Some(last) =
-            last.filter(|it| it.end > blocks || (pruned_end < it.end && it.end < end))
+            last.filter(|it| it.end > blocks || (pruned_end <= it.start && it.end < end))
         {
             let mut batch = writer.read(last)?;
             if last.end > blocks || batch.encoded_len() < object_bytes {
@@ -123,6 +124,21 @@ impl ValueWriter {
         self.tail.records.extend(records);
         self.tail.end = end;
         if self.tail.encoded_len() >= self.object_bytes { self.flush() } else { Ok(()) }
+    }
+
+    /// Makes the copy lose the values that are erased in `record`, if it still has them.
+    pub(crate) fn erase_again(&mut self, record: &Values) {
+        for value in record.values.iter().filter(|value| !value.erased_by.is_empty()) {
+            let (digests, erased_by) = (vec![value.digest.clone()], value.erased_by.clone());
+            let deletion = Deletion { block: record.block, digests, erased_by };
+            self.erased.entry(record.block).or_default().add(&deletion);
+        }
+    }
+
+    /// Returns the blocks with erased values whose object is lost, and might be put back.
+    pub(crate) fn unreachable(&self) -> Vec<u64> {
+        let blocks = self.erased.range(..self.tail.start).map(|(block, _)| *block);
+        blocks.filter(|block| self.objects.position(*block).is_none()).collect()
     }
 
     /// Writes the rest, replaces the objects that hold erased values, and deletes the old ones.

@@ -329,13 +329,30 @@ fn copy(
     let genesis = Head::of(setup.identity.genesis());
     let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
     let (blocks, pruned_end) = (writer.count(Kind::Blocks), ledger.chain_store.values.pruned_end());
-    let mut values =
-        ValueWriter::for_archive(values, blocks, &state, pack_bytes as usize, pruned_end)?;
+    let mut values = ValueWriter::for_archive(
+        values,
+        blocks,
+        &state,
+        pack_bytes as usize,
+        pruned_end,
+        |blocks| ledger.chain_store.values.has_pruned(blocks),
+    )?;
     while let Some(blocks) = values.wanted() {
         let batch = Some(ledger.chain_store.values.whole_batch(blocks)?);
         values.add(batch.filter(|_| !ledger.halt.token.is_cancelled()).ok_or(Error::Cancelled)?)?;
     }
+    // An object that was lost, or an old version of one, may have been put back after an erasure.
+    let unerased = ledger.chain_store.values.unerased.lock().clone();
+    for block in &unerased {
+        values.erase_again(&ledger.chain_store.values.record(*block)?);
+    }
+    let unreachable = values.unreachable();
     values.finish()?;
+    {
+        let mut left = ledger.chain_store.values.unerased.lock();
+        left.retain(|block| !unerased.contains(block));
+        left.extend(unreachable);
+    }
     for (kind, end) in [(Kind::Rejections, extent.rejections), (Kind::Blocks, extent.blocks)] {
         for number in writer.count(kind)..end {
             let record = ledger.chain_store.record(kind, number)?;

@@ -4,7 +4,7 @@
 //! The replica's own record decides which values exist. So an erasure takes effect at once, whatever
 //! the archive holds, and no object can bring a value back.
 
-use std::{collections::HashMap, sync::atomic::Ordering::SeqCst};
+use std::{collections::HashMap, ops::Range, sync::atomic::Ordering::SeqCst};
 
 use bytes::Bytes;
 use prost::Message;
@@ -18,6 +18,9 @@ use super::{
     record::digest_key,
 };
 use crate::Error;
+
+/// How many blocks a replica remembers in which its reads have met an erased value.
+const UNERASED_MAX: usize = 1024;
 
 impl ValueStore {
     pub(super) fn archive(&self) -> Result<&ValueCache, Error> {
@@ -55,6 +58,12 @@ impl ValueStore {
         Ok(self.blocks_with_digest(digest)?.first().is_some_and(|it| *it < self.announced_end()))
     }
 
+    /// Returns whether any of `blocks` has a pruned value, or cannot be read.
+    pub(crate) fn has_pruned(&self, blocks: Range<u64>) -> bool {
+        let is_whole = |block| self.record(block).is_ok_and(|record| record.outlines.is_none());
+        !(blocks.start.max(self.blocks().start)..blocks.end).all(is_whole)
+    }
+
     /// Returns `record` with the values for which it has outlines.
     pub(super) fn whole(&self, mut record: Values) -> Result<Values, Error> {
         if record.outlines.is_some() {
@@ -68,7 +77,15 @@ impl ValueStore {
     /// Reads the values of `block` that have the outlines `wanted` from the archive, and checks them
     /// against their digests. One may be erased there, if this replica is behind.
     fn archived(&self, block: u64, wanted: Vec<Outline>) -> Result<Vec<ErasableValue>, Error> {
-        let read = self.archive()?.read(block, |values| select(values, &wanted));
+        let read = self.archive()?.read(block, |values| {
+            let whole = values.iter().filter(|value| value.erased_by.is_empty()).count();
+            let mut unerased = self.unerased.lock();
+            if whole > wanted.len() && unerased.len() < UNERASED_MAX {
+                unerased.insert(block);
+            }
+            drop(unerased);
+            select(values, &wanted)
+        });
         if let Some(error) = read.as_ref().err().filter(|error| error.is_damage()) {
             *self.archive_fault.lock() = Some((block, error.to_string()));
         }

@@ -156,11 +156,13 @@ async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_obj
     let bucket = MemoryBucket::default();
     let nodes = archiving(1, &bucket);
     let chain = nodes[0].up().await;
-    for id in ["first", "second"] {
-        deliver(&chain, vec![personal(id, id)]).await;
-        bury(&nodes, id).await;
+    for ids in [&["first", "beside"][..], &["second"]] {
+        deliver(&chain, ids.iter().map(|id| personal(id, id)).collect()).await;
+        bury(&nodes, ids[0]).await;
     }
     let first = target(&chain, "first", PATIENCE).await.unwrap();
+    let plan = ErasurePlan::new([].into(), "asked".into());
+    let plan = chain.plan_erasure(plan, vec![first.clone()]).await.unwrap();
     let has = |it: &(String, bytes::Bytes)| occurrences(&it.1, &secret("first")) > 0;
     let (path, intact) = bucket.objects().clone().into_iter().find(has).unwrap();
     let objects =
@@ -178,10 +180,14 @@ async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_obj
         assert!(chain.status().archive.unwrap().problem.contains(fault));
         bucket.objects().remove(&path);
     }
+    // An erasure that cannot reach the lost object is carried out once that is back.
+    chain.erase(&plan, Default::default()).await;
     deliver(&chain, vec![personal("third", "third")]).await;
     bury(&nodes, "third").await;
     bucket.objects().insert(path, intact);
-    for id in ["first", "second", "third"] {
+    sleep(A_WHILE).await;
+    assert!(!archived(&bucket, &secret("first")));
+    for id in ["beside", "second", "third"] {
         assert_eq!(driver(&chain, id).await, Some(secret(id).into()));
     }
     eventually("a whole archive", async || {
