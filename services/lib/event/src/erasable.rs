@@ -16,6 +16,7 @@ mod reveal;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use selvage_ledger::Hash;
 pub use selvage_proto::selvage::v1::ErasableValue;
+use sha2::{Digest, Sha256};
 
 pub(crate) use self::reveal::{find_value, shown};
 pub use self::{
@@ -70,6 +71,12 @@ pub fn slots(event: &[u8]) -> Vec<Slot> {
         }
     }
     slots
+}
+
+/// Returns the form in which a chain shows the name of an erasable detail to a sender who may not see
+/// the events that have it.
+pub fn name_hash(name: &str) -> String {
+    hex::encode(&Sha256::digest(name)[..8])
 }
 
 /// Returns false if the stored `json` has no digest anywhere. It parses nothing.

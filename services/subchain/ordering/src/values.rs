@@ -9,6 +9,7 @@
 //! files. If the chain has an archive, older values are [`pruned`] to [`outline`]s. Every method
 //! performs blocking I/O.
 
+mod lists;
 mod outline;
 mod pruned;
 mod record;
@@ -230,6 +231,7 @@ impl ValueStore {
     /// Indexes a record, and hides the values that it deletes.
     fn note(&self, files: &Files, record: &Values) {
         files.index.insert(&index_pairs(record));
+        files.index_lists(record);
         if record.outlines.is_some() {
             self.pruned_end.fetch_max(record.block + 1, SeqCst);
         }

@@ -1,6 +1,6 @@
 //! Dry runs (`?dry_run=true`), which predict the response to a submission and record nothing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use selvage_api::Outcome;
 use selvage_ordering::{Admission, Chain, DryRun};
@@ -31,6 +31,28 @@ pub(crate) struct Submitted<T> {
     /// In the dry run of a bulk request, the details that the chain makes erasable in every event.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erasable: Vec<String>,
+    #[serde(flatten)]
+    pub lists: ErasableLists,
+}
+
+/// The lists of erasable details that a chain's events have had, for a client that derives its ids from
+/// the other details. Only the dry run of a bulk request without a valid event has them.
+#[derive(Default, Serialize)]
+pub(crate) struct ErasableLists {
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    erasable_lists: BTreeSet<BTreeSet<String>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    too_many_erasable_lists: bool,
+}
+
+impl ErasableLists {
+    pub(crate) async fn of(chain: &Chain, tracker: &Tracker) -> Result<Self, Error> {
+        let lists = tracker.in_time(chain.erasable_lists()).await?;
+        Ok(Self {
+            too_many_erasable_lists: lists.is_none(),
+            erasable_lists: lists.unwrap_or_default(),
+        })
+    }
 }
 
 /// Predicts the result of submitting each of `events`. An event that the chain already has is

@@ -126,7 +126,8 @@ async fn submit(
         true => Box::pin(tracker.track_one(outcome, dry_run)).await?,
         false => (StatusCode::OK, outcome),
     };
-    Ok((status, Submitted { outcome, dry_run, rules_read_entity: false, erasable: Vec::new() }))
+    let (rules_read_entity, erasable, lists) = Default::default();
+    Ok((status, Submitted { outcome, dry_run, rules_read_entity, erasable, lists }))
 }
 
 /// Submits an event that does not fit a batch, or predicts its outcome in a dry run.
@@ -211,10 +212,12 @@ async fn submit_all(
     let status = tracker.track(&mut results, dry_run).await;
     let rules_read_entity = dry_run && chain.rules().is_none_or(|rules| rules.names_entity());
     let erasable = if dry_run { chain.always_erasable() } else { Vec::new() };
-    Ok((
-        status,
-        Json(Submitted { outcome: bulk_response(results)?, dry_run, rules_read_entity, erasable }),
-    ))
+    let outcome = bulk_response(results)?;
+    let lists = match dry_run && outcome.accepted == 0 {
+        true => dry_run::ErasableLists::of(&chain, &tracker).await?,
+        false => Default::default(),
+    };
+    Ok((status, Json(Submitted { outcome, dry_run, rules_read_entity, erasable, lists })))
 }
 
 /// Makes the checks that need the chain: the format level for newer fields, and whether an event that is

@@ -13,6 +13,7 @@
 
 mod compare;
 mod counter;
+mod earlier_lists;
 mod erasable;
 mod grouping;
 mod job;
@@ -29,10 +30,12 @@ pub use job::{Import, Summary};
 
 use std::io::Read;
 
+use selvage_client::rest::DryRun;
 use selvage_event::erasable::ALL;
 
 use self::{
     compare::{Comparison, Traits},
+    earlier_lists::EarlierLists,
     grouping::Grouper,
     overlap::Overlap,
     report::Report,
@@ -56,29 +59,22 @@ impl Import<'_> {
         let id_prefix = self.policy.retry(async || self.chain.id_prefix().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
-        let (rows, mut traits) = self.check(input, dry_run.erasable(), &report, &mut summary)?;
+        let (rows, mut traits) = self.check(input, &dry_run, &report, &mut summary)?;
         traits.is_stateful |= dry_run.rules_read_entity();
-        let mut found =
+        let Comparison { rows, overlap, marker, unchecked } =
             compare::run(self, &dry_run, &id_prefix, rows, &traits, &report, &mut summary).await?;
-        traits.earlier_lists =
-            erasable::earlier_lists(self, &dry_run, &found.overlap, &id_prefix).await?;
-        if !traits.earlier_lists.is_empty() {
-            summary.known = 0;
-            found = compare::run(
-                self,
-                &dry_run,
-                &id_prefix,
-                found.rows,
-                &traits,
-                &report,
-                &mut summary,
-            )
-            .await?;
-        }
-        let Comparison { rows, overlap, marker, unchecked } = found;
         let not_sent = rows.count - summary.known;
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
+        }
+        if dry_run.erasable_lists().is_none()
+            && overlap.rows > overlap.known
+            && !self.add_similar_rows
+        {
+            let cause = "the chain's events have too many different lists of erasable details to tell \
+                whether these rows were imported with one of them, and nothing was sent. If the rows \
+                are new, give --add-similar-rows";
+            return Err(Error::Input(cause.into()));
         }
         if !marker.is_set() && !self.add_similar_rows {
             self.refuse_changed_copy(&overlap, &id_prefix).await?;
@@ -108,14 +104,15 @@ impl Import<'_> {
     fn check(
         &self,
         input: &mut dyn Read,
-        always_erasable: &[String],
+        dry_run: &DryRun,
         report: &Report,
         summary: &mut Summary,
     ) -> Result<(SpoolReader<StagedRow>, Traits), Error> {
         let mut rows = Grouper::new(report, self.atomic)?;
         let mut traits = Traits::default();
+        let mut lists = EarlierLists::new(dry_run.erasable_lists().unwrap_or_default());
         let options =
-            read::Options { always_erasable: always_erasable.into(), ..self.options.clone() };
+            read::Options { always_erasable: dry_run.erasable().into(), ..self.options.clone() };
         let mut unused = Vec::from_iter(options.erasable_columns.iter().filter(|it| *it != ALL));
         let mut each = |line, found| {
             summary.rows += 1;
@@ -141,6 +138,7 @@ impl Import<'_> {
                         }
                     };
                     unused.retain(|column| !names.iter().any(|name| same_name(column, name)));
+                    lists.observe(&row, &names);
                     traits.has_legacy_digests |= row.has_legacy_digest();
                     traits.has_conditions |= row.is_conditional;
                     traits.is_stateful |= row.is_correction;
@@ -168,7 +166,7 @@ impl Import<'_> {
         }
         let (rows, bad) = rows.finish(self.skip_bad_rows && summary.bad > 0)?;
         summary.bad += bad;
-        Ok((rows, traits))
+        Ok((rows, Traits { earlier_lists: lists.finish(), ..traits }))
     }
 
     /// Fails if the file seems to be a modified copy of one that was imported before.

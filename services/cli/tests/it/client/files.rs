@@ -2,6 +2,7 @@
 
 mod links;
 mod reimport;
+mod reruns;
 mod round_trips;
 mod spreadsheets;
 

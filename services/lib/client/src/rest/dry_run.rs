@@ -16,6 +16,7 @@ pub struct DryRun {
     chain: Chain,
     rules_read_entity: bool,
     erasable: Vec<String>,
+    erasable_lists: Option<Vec<Vec<String>>>,
 }
 
 #[derive(Deserialize)]
@@ -39,11 +40,16 @@ impl Chain {
             rules_read_entity: bool,
             #[serde(default)]
             erasable: Vec<String>,
+            #[serde(default)]
+            erasable_lists: Vec<Vec<String>>,
+            #[serde(default)]
+            too_many_erasable_lists: bool,
         }
         let request = self.request(Method::POST, &["events", "bulk"]);
-        let Probe { rules_read_entity, erasable } =
+        let Probe { rules_read_entity, erasable, erasable_lists, too_many_erasable_lists } =
             ask(request.json(&[serde_json::Map::new()])).await?;
-        Ok(DryRun { chain: self.clone(), rules_read_entity, erasable })
+        let erasable_lists = (!too_many_erasable_lists).then_some(erasable_lists);
+        Ok(DryRun { chain: self.clone(), rules_read_entity, erasable, erasable_lists })
     }
 }
 
@@ -57,6 +63,12 @@ impl DryRun {
     /// Returns the details that the chain makes erasable in every event. `*` stands for all of them.
     pub fn erasable(&self) -> &[String] {
         &self.erasable
+    }
+
+    /// Returns each list of erasable details that the chain's events have had, or `None` if there are
+    /// too many. A name is given as the first 16 hexadecimal digits of its SHA-256 hash.
+    pub fn erasable_lists(&self) -> Option<&[Vec<String>]> {
+        self.erasable_lists.as_deref()
     }
 
     /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.

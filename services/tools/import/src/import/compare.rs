@@ -1,5 +1,9 @@
 //! Gives each row its id, and asks the chain what it would do with the row. Nothing is recorded.
+//!
+//! Batches are numbered and judged in order. In between, the chain is asked about several at once, so
+//! that the server and this process work at the same time.
 
+use futures_util::{StreamExt, stream::FuturesOrdered};
 use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
 use selvage_event::{json::Json, limits::DEPTH_MAX};
 use sha2::{Digest, Sha256};
@@ -24,6 +28,9 @@ use crate::{
     spool::{Spool, SpoolReader},
 };
 
+/// How many batches the chain is asked about at once.
+const BATCHES_IN_FLIGHT: usize = 3;
+
 /// The rows that the chain already has or would accept, and their overlap with earlier imports.
 pub(super) struct Comparison {
     pub(super) rows: SpoolReader<StagedRow>,
@@ -40,13 +47,14 @@ pub(super) struct Traits {
     pub(super) has_conditions: bool,
     /// Whether the verdict on a row can depend on its entity's earlier rows.
     pub(super) is_stateful: bool,
-    /// The other lists of erasable details with which some rows were imported before.
+    /// The other lists of erasable details with which rows may have been imported before.
     pub(super) earlier_lists: Vec<List>,
 }
 
-struct Comparer<'a> {
-    import: &'a Import<'a>,
-    dry_run: &'a DryRun,
+/// Gives rows their ids.
+struct Numberer<'a> {
+    /// The name that the user has given to the file.
+    batch: &'a str,
     /// What the API key requires at the start of an id.
     id_prefix: &'a str,
     /// The number of times that each id or digest has occurred in the file so far.
@@ -55,6 +63,47 @@ struct Comparer<'a> {
     /// and otherwise one.
     readings: usize,
     earlier_lists: &'a [List],
+}
+
+/// A batch of rows that have their ids.
+struct Numbered {
+    rows: Vec<StagedRow>,
+    /// For each row, the reason why it is bad, if it is.
+    faults: Vec<Option<String>>,
+    other_ids: Vec<OtherId>,
+}
+
+/// Another id under which the chain may have a row.
+#[derive(PartialEq)]
+struct OtherId {
+    /// The row's place in its batch.
+    place: usize,
+    id: String,
+    /// Whether the id leaves out values that were erasable in an earlier import.
+    is_of_list: bool,
+}
+
+/// A batch of rows, with what the chain has said about them.
+struct Answered {
+    rows: Vec<StagedRow>,
+    faults: Vec<Option<String>>,
+    outcomes: Vec<Option<Outcome>>,
+    /// The place and the result of each row that was tried in a dry run.
+    trials: Vec<(usize, BulkResult)>,
+}
+
+/// Asks the chain about rows.
+#[derive(Clone, Copy)]
+struct Asker<'a> {
+    import: &'a Import<'a>,
+    dry_run: &'a DryRun,
+    id_prefix: &'a str,
+}
+
+/// Decides which rows are bad.
+struct Judge<'a> {
+    import: &'a Import<'a>,
+    dry_run: &'a DryRun,
     /// The digests of the known rows whose erasable values have been erased.
     erased: DiskCounter,
     /// The most recently fetched block. It is cached because rows usually come in the order of
@@ -77,24 +126,23 @@ pub(super) async fn run(
     let readings = if *has_legacy_digests { 3 } else { 1 };
     let counter = DiskCounter::new(rows.count * (readings + earlier_lists.len()) as u64)?;
     let changed = is_stateful.then(|| DiskCounter::new(rows.count)).transpose()?;
-    let mut comparer = Comparer {
-        import,
-        dry_run,
-        id_prefix,
-        counter,
-        readings,
-        earlier_lists,
-        erased: DiskCounter::new(rows.count)?,
-        block: None,
-        changed,
-        unchecked: 0,
-    };
+    let mut numberer =
+        Numberer { batch: import.batch, id_prefix, counter, readings, earlier_lists };
+    let (asker, erased) = (Asker { import, dry_run, id_prefix }, DiskCounter::new(rows.count)?);
+    let mut judge = Judge { import, dry_run, erased, block: None, changed, unchecked: 0 };
     let (mut good, known_ids, sample) =
         (Spool::new()?, DiskCounter::new(rows.count)?, Default::default());
     let mut overlap = Overlap { rows: 0, known: 0, first_lines: Vec::new(), known_ids, sample };
     let mut all = Sha256::new_with_prefix([import.chain.server(), import.chain.name()].join("\0"));
-    while let Some(batch) = rows.batch()? {
-        for (row, fault) in comparer.batch(batch).await? {
+    let mut asked = FuturesOrdered::new();
+    loop {
+        while asked.len() < BATCHES_IN_FLIGHT
+            && let Some(batch) = rows.batch()?
+        {
+            asked.push_back(asker.ask(numberer.number(batch)?));
+        }
+        let Some(answered) = asked.next().await else { break };
+        for (row, fault) in judge.batch(answered?).await? {
             if let Some(cause) = fault {
                 summary.bad += 1;
                 report.bad(row.line, cause);
@@ -102,52 +150,69 @@ pub(super) async fn run(
             }
             summary.known += u64::from(row.is_known);
             overlap.add(&row)?;
-            all.update([b"\0", row.id.as_bytes()].concat());
+            all.update(b"\0");
+            all.update(&row.id);
             good.push(&row)?;
         }
         import.notify(rows.progress("comparing"));
     }
     let marker = Marker::new(import.markers, &all.finalize());
-    Ok(Comparison { rows: good.rewind()?, overlap, marker, unchecked: comparer.unchecked })
+    Ok(Comparison { rows: good.rewind()?, overlap, marker, unchecked: judge.unchecked })
 }
 
-impl Comparer<'_> {
-    /// Compares a batch of rows with the chain. Returns each row, with the reason why it is bad if
-    /// it is.
-    async fn batch(
-        &mut self,
-        mut rows: Vec<StagedRow>,
-    ) -> Result<Vec<(StagedRow, Option<String>)>, Error> {
-        let (mut faults, mut legacy_ids) = (vec![None; rows.len()], Vec::new());
+impl Numberer<'_> {
+    /// Gives each row its id, and lists the ids that release 0.1.0, a key without a prefix or another
+    /// list of erasable details would have given it.
+    fn number(&mut self, mut rows: Vec<StagedRow>) -> Result<Numbered, Error> {
+        let (mut faults, mut other_ids) = (vec![None; rows.len()], Vec::new());
         for (place, row) in rows.iter_mut().enumerate() {
-            if !row.has_own_id {
-                // The row may have been imported before its sender's key had a prefix.
-                let ids = self.ids(row)?;
-                row.id = format!("{}{}", self.id_prefix, ids[0]);
-                legacy_ids.extend(ids.into_iter().filter(|id| *id != row.id).map(|id| (place, id)));
-            } else if self.counter.count(&[b"own", row.id.as_bytes()])? > 0 {
-                faults[place] =
-                    Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
+            if row.has_own_id {
+                if self.counter.count(&[b"own", row.id.as_bytes()])? > 0 {
+                    faults[place] =
+                        Some(format!("an earlier row has the event_id {} too", quote(&row.id)));
+                }
+                continue;
+            }
+            let ids = self.ids(row)?;
+            row.id = [self.id_prefix, &ids[0]].concat();
+            for (reading, id) in ids.into_iter().enumerate() {
+                let is_of_list = reading >= self.readings;
+                let prefixed = is_of_list.then(|| [self.id_prefix, &id].concat());
+                let others = prefixed.into_iter().chain([id]).filter(|id| *id != row.id);
+                other_ids.extend(others.map(|id| OtherId { place, id, is_of_list }));
             }
         }
+        other_ids.dedup();
+        Ok(Numbered { rows, faults, other_ids })
+    }
+
+    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 and
+    /// the earlier lists of erasable details gave it.
+    fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
+        let earlier = erasable::digests_with(row, self.earlier_lists);
+        let digests = row.digests().into_iter().take(self.readings);
+        let readings = (0_u32..).zip(digests.chain(earlier.iter().map(String::as_str)));
+        readings
+            .map(|(reading, digest)| {
+                let earlier = self.counter.count(&[&reading.to_be_bytes(), digest.as_bytes()])?;
+                Ok(event_id(digest, earlier, self.batch))
+            })
+            .collect()
+    }
+}
+
+impl Asker<'_> {
+    /// Finds out which rows the chain has, and what it would do with the others.
+    async fn ask(
+        self,
+        Numbered { mut rows, faults, other_ids }: Numbered,
+    ) -> Result<Answered, Error> {
         let mut outcomes = self.import.outcomes(rows.iter().map(|row| &*row.id)).await?;
         self.pass_rejections(&mut rows, &mut outcomes).await?;
         for (row, outcome) in rows.iter_mut().zip(&outcomes) {
             row.is_known = outcome.is_some();
         }
-        legacy_ids.dedup();
-        legacy_ids.retain(|(place, _)| !rows[*place].is_known);
-        let found = self.import.outcomes(legacy_ids.iter().map(|(_, id)| &**id)).await?;
-        for ((place, id), outcome) in legacy_ids.into_iter().zip(found) {
-            // A row that was rejected under its legacy id is in no block, and may be accepted now.
-            if outcome.as_ref().is_some_and(|it| it.status != Status::Rejected)
-                && !rows[place].is_known
-            {
-                (rows[place].id, rows[place].is_known) = (id, true);
-                rows[place].has_erasable |= !self.earlier_lists.is_empty();
-                outcomes[place] = outcome.filter(|_| rows[place].has_erasable);
-            }
-        }
+        self.find_under(other_ids, &mut rows, &mut outcomes).await?;
 
         // Try new rows in a dry run. Also try known rows that have their own id, because only the
         // chain can tell whether that id belongs to different content. The same goes for an id that
@@ -164,8 +229,77 @@ impl Comparer<'_> {
         let open: Vec<_> = (0..rows.len()).filter(is_open).collect();
         let tried: Vec<_> = open.iter().map(|at| &rows[*at]).collect();
         let results = sending::submit(self.import, &tried, Some(self.dry_run)).await?;
-        let is_unchecked = self.follow_unseen_rows(&rows)?;
-        for (at, result) in open.into_iter().zip(results) {
+        Ok(Answered { rows, faults, outcomes, trials: open.into_iter().zip(results).collect() })
+    }
+
+    /// Gives the next id to each row with erasable values whose id has a rejection. The chain keeps
+    /// nothing of a rejected value, so it would take the row for a retry even if that was mended.
+    async fn pass_rejections(
+        &self,
+        rows: &mut [StagedRow],
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<(), Error> {
+        loop {
+            let is_rejected =
+                |at: &usize| outcomes[*at].as_ref().is_some_and(|it| it.status == Status::Rejected);
+            let places =
+                (0..rows.len()).filter(|at| rows[*at].has_erasable && !rows[*at].has_own_id);
+            let places = Vec::from_iter(places.filter(is_rejected));
+            if places.is_empty() {
+                return Ok(());
+            }
+            for &at in &places {
+                rows[at].id = id_after_rejection(self.id_prefix, &rows[at].id);
+            }
+            let ids = Vec::from_iter(places.iter().map(|at| &*rows[*at].id));
+            for (at, outcome) in places.iter().zip(self.import.outcomes(ids).await?) {
+                outcomes[*at] = outcome;
+            }
+        }
+    }
+
+    /// Gives each new row the first of its `others` that the chain has, if there is one.
+    async fn find_under(
+        &self,
+        mut others: Vec<OtherId>,
+        rows: &mut [StagedRow],
+        outcomes: &mut [Option<Outcome>],
+    ) -> Result<(), Error> {
+        while !others.is_empty() {
+            others.retain(|other| !rows[other.place].is_known);
+            let found = self.import.outcomes(others.iter().map(|other| &*other.id)).await?;
+            for (other, outcome) in std::mem::take(&mut others).into_iter().zip(found) {
+                let row = &mut rows[other.place];
+                let Some(outcome) = outcome.filter(|_| !row.is_known) else { continue };
+                // A row that was rejected under another id is in no block, and may be accepted now.
+                if outcome.status != Status::Rejected {
+                    (row.id, row.is_known) = (other.id, true);
+                    row.has_erasable |= other.is_of_list;
+                    outcomes[other.place] = row.has_erasable.then_some(outcome);
+                } else if other.is_of_list {
+                    let prefix =
+                        if other.id.starts_with(self.id_prefix) { self.id_prefix } else { "" };
+                    others.push(OtherId { id: id_after_rejection(prefix, &other.id), ..other });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the id of a row with erasable values whose `id` has a rejection.
+fn id_after_rejection(id_prefix: &str, id: &str) -> String {
+    [id_prefix, &event_id(id, 0, "")].concat()
+}
+
+impl Judge<'_> {
+    /// Returns each row of a batch, with the reason why it is bad if it is.
+    async fn batch(
+        &mut self,
+        Answered { mut rows, mut faults, outcomes, trials }: Answered,
+    ) -> Result<Vec<(StagedRow, Option<String>)>, Error> {
+        let (is_group, is_unchecked) = (rows[0].is_in_group(), self.follow_unseen_rows(&rows)?);
+        for (at, result) in trials {
             let row = &mut rows[at];
             faults[at] = match result {
                 BulkResult::Accepted(Outcome { duplicate: Some(true), .. }) => {
@@ -203,32 +337,6 @@ impl Comparer<'_> {
             }
         }
         Ok(rows.into_iter().zip(faults).collect())
-    }
-
-    /// Gives the next id to each row with erasable values whose id has a rejection. The chain keeps
-    /// nothing of a rejected value, so it would take the row for a retry even if that was mended.
-    async fn pass_rejections(
-        &self,
-        rows: &mut [StagedRow],
-        outcomes: &mut [Option<Outcome>],
-    ) -> Result<(), Error> {
-        loop {
-            let is_rejected =
-                |at: &usize| outcomes[*at].as_ref().is_some_and(|it| it.status == Status::Rejected);
-            let places =
-                (0..rows.len()).filter(|at| rows[*at].has_erasable && !rows[*at].has_own_id);
-            let places = Vec::from_iter(places.filter(is_rejected));
-            if places.is_empty() {
-                return Ok(());
-            }
-            for &at in &places {
-                rows[at].id = format!("{}{}", self.id_prefix, event_id(&rows[at].id, 0, ""));
-            }
-            let ids = Vec::from_iter(places.iter().map(|at| &*rows[*at].id));
-            for (at, outcome) in places.iter().zip(self.import.outcomes(ids).await?) {
-                outcomes[*at] = outcome;
-            }
-        }
     }
 
     /// Finds fault with each new row that differs from an erased one only in its erasable values. Such
@@ -269,21 +377,6 @@ impl Comparer<'_> {
         };
         let each = rows.iter().map(follows).collect::<Result<Vec<_>, Error>>()?;
         Ok(if rows[0].is_in_group() { vec![each.contains(&true); rows.len()] } else { each })
-    }
-
-    /// Returns the row's id without the API key's prefix, followed by the ids that release 0.1.0 and
-    /// the earlier lists of erasable details gave it.
-    fn ids(&mut self, row: &StagedRow) -> Result<Vec<String>, Error> {
-        let earlier = self.earlier_lists.iter().map(|list| erasable::digest_with(row, list));
-        let earlier = Vec::from_iter(earlier);
-        let digests = row.digests().into_iter().take(self.readings);
-        let readings = (0_u32..).zip(digests.chain(earlier.iter().map(String::as_str)));
-        readings
-            .map(|(reading, digest)| {
-                let earlier = self.counter.count(&[&reading.to_be_bytes(), digest.as_bytes()])?;
-                Ok(event_id(digest, earlier, self.import.batch))
-            })
-            .collect()
     }
 
     /// Returns why a refused row is bad. Returns `None` if the chain has the same event in another

@@ -1,85 +1,27 @@
 //! What an import must know about erasable values, which the ids of rows leave out.
-//!
-//! A row's id thus depends on which details were erasable when it was imported. A sample of the new
-//! rows is looked for under the ids that other such lists would have given them.
 
-use std::collections::BTreeSet;
-
-use selvage_client::rest::{BulkResult, DryRun, Outcome, Status};
+use selvage_client::rest::{BulkResult, Outcome};
 use selvage_event::{
     erasable::{ALL, FIELD},
     json::{Json, Style},
     limits::DEPTH_MAX,
 };
 
-use super::{job::Import, overlap::Overlap, sending, staged::StagedRow};
-use crate::{
-    error::Error,
-    read::{
-        self,
-        role::same_name,
-        row_id::{RowContent, event_id},
-    },
-};
-
-/// How many rows of the sample are looked for, and under how many ids each.
-const ROWS_MAX: usize = 16;
-const LISTS_MAX: usize = 128;
+use super::staged::StagedRow;
+use crate::read::{self, role::same_name, row_id::RowContent};
 
 /// The names of some erasable details.
 pub(super) type List = Vec<String>;
 
-/// Returns the other lists of erasable details with which rows of the file were imported before.
-pub(super) async fn earlier_lists(
-    import: &Import<'_>,
-    dry_run: &DryRun,
-    overlap: &Overlap,
-    id_prefix: &str,
-) -> Result<Vec<List>, Error> {
-    let mut probes = Vec::new();
-    for row in overlap.sample.values().filter(|row| !row.is_in_group()).take(ROWS_MAX) {
-        let Some(event) = parse(&row.request) else { continue };
-        for list in nearby_lists(&event) {
-            let digest = hex::encode(RowContent::digest_without(&event, &list));
-            probes.push((format!("{id_prefix}{}", event_id(&digest, 0, import.batch)), row, list));
-        }
-    }
-    let outcomes = import.outcomes(probes.iter().map(|it| &*it.0)).await?;
-    let mut lists = BTreeSet::new();
-    for ((id, row, list), outcome) in probes.into_iter().zip(outcomes) {
-        // The id may also be that of a row which simply lacked those details.
-        if outcome.is_some_and(|it| it.status != Status::Rejected) && !lists.contains(&list) {
-            let results =
-                sending::submit(import, &[&StagedRow { id, ..row.clone() }], Some(dry_run)).await?;
-            lists.extend(results.iter().any(is_duplicate).then_some(list));
-        }
-    }
-    Ok(lists.into_iter().collect())
+/// Returns the digest, in hex, that `row` would have with each of `lists` as its erasable details.
+pub(super) fn digests_with(row: &StagedRow, lists: &[List]) -> Vec<String> {
+    let Some(event) = lists.first().and_then(|_| parse(&row.request)) else { return Vec::new() };
+    lists.iter().map(|list| hex::encode(RowContent::digest_without(&event, list))).collect()
 }
 
-/// Returns the list of all the event's details, and then the lists that differ least from its own.
-fn nearby_lists(event: &Json) -> Vec<List> {
-    let (names, own) = (details(event), listed(event));
-    let (mut changes, mut next) = (vec![Vec::new()], 0);
-    while next < changes.len() && changes.len() < LISTS_MAX {
-        let change: Vec<usize> = changes[next].clone();
-        let further = change.last().map_or(0, |last| last + 1)..names.len();
-        changes.extend(further.take(LISTS_MAX).map(|place| [&change[..], &[place]].concat()));
-        next += 1;
-    }
-    let list = |change: &Vec<usize>| {
-        let kept =
-            names.iter().enumerate().filter(|(at, it)| own.contains(it) != change.contains(at));
-        kept.map(|(_, name)| name.clone()).collect()
-    };
-    [names.clone()].into_iter().chain(changes[1..].iter().take(LISTS_MAX).map(list)).collect()
-}
-
-/// Returns the digest, in hex, that `row` would have with the erasable details `list`.
-pub(super) fn digest_with(row: &StagedRow, list: &[String]) -> String {
-    parse(&row.request)
-        .map(|it| hex::encode(RowContent::digest_without(&it, list)))
-        .unwrap_or_default()
+/// Returns the names of the row's details that are not null.
+pub(super) fn details_of(row: &StagedRow) -> List {
+    parse(&row.request).as_ref().map(details).unwrap_or_default()
 }
 
 /// Returns `row` with other erasable values. That is a duplicate only if the real ones are erased.

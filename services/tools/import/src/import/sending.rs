@@ -194,7 +194,13 @@ pub(super) async fn count_outcomes(
 
 /// Waits until every row has its final outcome. A row without an `expected_version` cannot
 /// conflict, so it is final once it is in a block.
-async fn final_outcomes(import: &Import<'_>, rows: &[&StagedRow]) -> Result<Vec<Outcome>, Error> {
+pub(super) async fn final_outcomes(
+    import: &Import<'_>,
+    rows: &[&StagedRow],
+) -> Result<Vec<Outcome>, Error> {
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
     let wait =
         if rows.iter().any(|it| it.is_conditional) { Wait::Committed } else { Wait::Ordered };
     let (ids, start): (Vec<&str>, _) = (rows.iter().map(|row| &*row.id).collect(), Instant::now());

@@ -3,15 +3,21 @@
 use std::borrow::Cow;
 
 use selvage_event::limits::{BULK_BYTES_MAX, BULK_EVENTS_MAX};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::{error::Error, notice::Notice, quote::quote, read::row::Row, spool::SpoolReader};
+use crate::{
+    error::Error,
+    notice::Notice,
+    quote::quote,
+    read::row::Row,
+    spool::{SpoolReader, spooled},
+};
 
 /// A batch ends with the row that takes it past this size. The margin leaves room for ids and
 /// signatures.
 const BATCH_BYTES: usize = BULK_BYTES_MAX / 4;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub(super) struct StagedRow {
     pub(super) line: u64,
     /// The event's id. If the file gives none, this is empty until the row is compared with the
@@ -37,6 +43,22 @@ pub(super) struct StagedRow {
     pub(super) group_size: usize,
     pub(super) request: String,
 }
+
+spooled!(StagedRow {
+    line,
+    id,
+    has_own_id,
+    digest,
+    legacy_digests,
+    legacy_values,
+    is_conditional,
+    is_correction,
+    is_signed,
+    has_erasable,
+    is_known,
+    group_size,
+    request
+});
 
 /// The fields by which a user recognises an event.
 #[derive(Default, Deserialize)]
@@ -95,6 +117,16 @@ impl StagedRow {
     /// and are then empty.
     pub(super) fn names(&self) -> Names {
         serde_json::from_str(&self.event()).unwrap_or_default()
+    }
+
+    /// Returns the entities that the row's entity was made from.
+    pub(super) fn inputs(&self) -> Vec<String> {
+        #[derive(Default, Deserialize)]
+        struct Links {
+            #[serde(default)]
+            inputs: Vec<String>,
+        }
+        serde_json::from_str::<Links>(&self.event()).unwrap_or_default().inputs
     }
 
     /// Appends the row's event type and entity to the message `what`, so that the user can find the

@@ -1,13 +1,15 @@
 //! A table's cells, and the classification of a single cell. The final type of a cell is decided by
 //! its whole column.
 
+use std::sync::LazyLock;
+
 use selvage_event::json::Json;
-use serde::{Deserialize, Serialize};
 
 use super::{
     number::{self, Decimal, FRACTION_DIGITS_MAX, WHOLE_DIGITS_MAX, are_digits},
     time::ParsedDate,
 };
+use crate::spool::{Spooled, spooled};
 
 /// The words, in lower case, that programs and people write in place of a missing value.
 const PLACEHOLDERS: &str = "null (null) <null> \\n n/a n.a. na <na> nan nat none nil k.a. n.v. n/d \
@@ -35,17 +37,16 @@ const BOOLEANS: [(&str, &str); 12] = [
 const AFFIX_CHARS_MAX: usize = 8;
 
 /// A row's cells, and the line on which it starts.
-#[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) line: u64,
     pub(super) cells: Vec<Cell>,
 }
 
 /// A cell: its type according to the file, and its text.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Cell(pub(super) Kind, pub(super) String);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Kind {
     /// An unquoted cell of a text file.
     #[default]
@@ -63,6 +64,23 @@ pub(super) enum Kind {
     Boolean,
     /// A workbook's date, in ISO 8601.
     Date,
+}
+
+spooled!(Record { line, cells });
+spooled!(Cell { 0, 1 });
+
+impl Spooled for Kind {
+    fn encode(&self, out: &mut Vec<u8>) {
+        out.push(*self as u8);
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        use Kind::{Bare, Boolean, Date, Formula, Number, Quoted, Text};
+        let byte = *input.split_off_first()?;
+        [Bare, Quoted, Formula, Text, Number, Boolean, Date]
+            .into_iter()
+            .find(|it| *it as u8 == byte)
+    }
 }
 
 /// What a cell appears to hold, judged without the rest of its column.
@@ -114,7 +132,7 @@ impl Cell {
             CellClass::Boolean(boolean)
         } else if is_spreadsheet_error(text) {
             CellClass::SpreadsheetError
-        } else if PLACEHOLDERS.split(' ').any(|it| it.eq_ignore_ascii_case(text)) {
+        } else if is_placeholder(text) {
             CellClass::Placeholder
         } else if self.0 != Kind::Text
             && let Some(date) = ParsedDate::parse(text).filter(ParsedDate::is_plainly_a_date)
@@ -154,6 +172,11 @@ pub(super) fn is_spreadsheet_error(text: &str) -> bool {
         || (text.len() > 2 && text.bytes().all(|byte| byte == b'#'))
 }
 
+fn is_placeholder(text: &str) -> bool {
+    static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| PLACEHOLDERS.split(' ').collect());
+    WORDS.iter().any(|it| it.eq_ignore_ascii_case(text))
+}
+
 fn is_code(text: &str) -> bool {
     /// A shorter number with a plus sign is more likely to be a difference than a telephone number.
     const TELEPHONE_DIGITS_MIN: usize = 7;
@@ -182,6 +205,9 @@ fn is_amount(text: &str) -> bool {
 /// number.
 pub(super) fn is_plain(text: &str) -> bool {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
+    if !unsigned.starts_with(|first: char| first.is_ascii_digit()) {
+        return false;
+    }
     let (digits, power) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "+0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
     let fits = |digits: &str, max| are_digits(digits) && digits.len() <= max;

@@ -9,7 +9,7 @@ use selvage_event::{
 use super::{
     error::RowError,
     json_text::{object, text},
-    options::{Context, Options},
+    options::Options,
     role::Role,
     row::Row,
     row_id::{Release, RowContent},
@@ -82,12 +82,13 @@ impl Draft {
     }
 
     /// Validates the event as a server would, and returns it as a row. `legacy` receives the
-    /// finished event's content under the rules of release 0.1.0, and returns the content for each
-    /// of [`Row::legacy_digests`].
+    /// finished event, and returns the content for each of [`Row::legacy_digests`]. The second is
+    /// `None` if it equals the first.
     pub(super) fn finish(
         mut self,
-        Context { options, chain, .. }: Context,
-        legacy: impl FnOnce(RowContent) -> [RowContent; 2],
+        options: &Options,
+        chain: &str,
+        legacy: impl FnOnce(&Json) -> (RowContent, Option<RowContent>),
     ) -> Result<Row, RowError> {
         if let Some(kind) = options.event_type.as_deref().filter(|_| !self.has("event_type")) {
             self.add(Role::Type, "", &kind.into())?;
@@ -106,9 +107,12 @@ impl Draft {
         Request::parse(&request, Form::Plain, chain)
             .map_err(|invalid| RowError::Refused { invalid, fields: self.fields.clone() })?;
         let event = Json::parse(&request, DEPTH_MAX + 1).map_err(RowError::Json)?;
-        let whole = RowContent::of(&event, Release::Current).digest();
-        let [mut plain, mut flagged] = legacy(RowContent::of(&event, Release::First));
-        let mut legacy_digests = [plain.digest(), flagged.digest()];
+        let mut content = RowContent::of(&event, Release::Current);
+        let whole = content.digest();
+        let (mut plain, flagged) = legacy(&event);
+        plain.0.sort_unstable();
+        let first = if plain.0 == content.0 { whole } else { plain.digest() };
+        let mut legacy_digests = [first, flagged.map_or(first, |mut it| it.digest())];
         // An id stays on the chain, and would confirm a guess at an erased value. The row is still looked
         // for under the id that it got if it was imported before its values were made erasable.
         let digest = match self.erasable.is_empty() {

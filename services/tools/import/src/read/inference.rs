@@ -48,6 +48,8 @@ pub(super) struct ColumnStats {
     trailing_zero_variants: Occurrences,
     /// Whether some number has a comma that can only be a decimal mark.
     has_decimal_comma: bool,
+    /// The first word that was seen, which spares quoting each cell that repeats it.
+    first_word: String,
     /// Whether the column has at least two different words.
     has_several_words: bool,
     /// The dates that use each separator in [`MARKS`]. Dates with one separator say nothing about
@@ -105,7 +107,11 @@ impl ColumnStats {
             CellClass::Words => {
                 self.has_several_words = self.has_several_words
                     || (self.words.any()
+                        && self.first_word != cell.trimmed()
                         && !self.words.cell.eq_ignore_ascii_case(&quote(cell.trimmed())));
+                if !self.words.any() {
+                    self.first_word = cell.trimmed().into();
+                }
                 &mut self.words
             }
             CellClass::Number(readings) => {

@@ -7,11 +7,16 @@ pub(crate) fn text(value: &Json, style: Style) -> String {
 }
 
 pub(crate) fn object<'a>(members: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-    let member = |(name, value): (&str, &str)| text(&name.into(), Style::AsSent) + ":" + value;
-    format!("{{{}}}", members.map(member).collect::<Vec<_>>().join(","))
+    let mut object = String::with_capacity(256);
+    object.push('{');
+    for (name, value) in members {
+        let separator = if object.len() > 1 { "," } else { "" };
+        object.extend([separator, &text(&name.into(), Style::AsSent), ":", value]);
+    }
+    object + "}"
 }
 
 /// Inserts a string member at the front of a JSON object, which must not be empty.
 pub(crate) fn with_member(object: &str, name: &str, value: &str) -> String {
-    format!("{{\"{name}\":{},{}", text(&value.into(), Style::AsSent), &object[1..])
+    ["{\"", name, "\":", &text(&value.into(), Style::AsSent), ",", &object[1..]].concat()
 }

@@ -4,9 +4,7 @@
 //! is a bad row. The user can then pass the entity's column to `--text`, which declares that every
 //! row names an entity.
 
-use std::collections::HashSet;
-
-use serde::{Deserialize, Serialize};
+use std::{collections::HashSet, sync::LazyLock};
 
 use super::{
     cell::{Cell, CellClass},
@@ -15,7 +13,7 @@ use super::{
     record::SEPARATORS,
     role::Role,
 };
-use crate::quote::quote;
+use crate::{quote::quote, spool::Spooled};
 
 /// The labels, in lower case, that spreadsheets and people give to a row that sums up others.
 const TOTALS: &str = "total totals subtotal sub-total sum sums average mean count summe gesamt \
@@ -35,10 +33,23 @@ const SAMPLES_MAX: usize = 1000;
 const SUM_TOLERANCE: f64 = 1e-4;
 
 /// The reason why a row is not sent.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) enum Exclusion {
     Bad(String),
     LeftOut(String),
+}
+
+impl Spooled for Exclusion {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let (Self::Bad(text) | Self::LeftOut(text)) = self;
+        matches!(self, Self::Bad(_)).encode(out);
+        text.encode(out);
+    }
+
+    fn decode(input: &mut &[u8]) -> Option<Self> {
+        let (is_bad, text) = Spooled::decode(input)?;
+        Some(if is_bad { Self::Bad(text) } else { Self::LeftOut(text) })
+    }
 }
 
 /// A row to be judged: its cells, with their columns and classes.
@@ -59,6 +70,8 @@ pub(super) struct DataStats {
     entities_with_spaces: u64,
     shapes: HashSet<String>,
     types: HashSet<String>,
+    /// The type that was last added to `types`. The next row often has the same.
+    latest_type: String,
     columns: Vec<Sums>,
     /// Whether a row of totals has come since the last row with more than one filled cell.
     follows_total: bool,
@@ -132,8 +145,10 @@ impl DataStats {
         if self.shapes.len() < SAMPLES_MAX {
             self.shapes.insert(shape(entity));
         }
-        if self.types.len() < SAMPLES_MAX {
-            self.types.insert(quote(row.text(Role::Type)));
+        let kind = row.text(Role::Type);
+        if self.types.len() < SAMPLES_MAX && (self.rows == 1 || kind != self.latest_type) {
+            self.types.insert(quote(kind));
+            kind.clone_into(&mut self.latest_type);
         }
         self.columns.resize(row.columns.len(), Sums::default());
         for ((sums, class), cell) in self.columns.iter_mut().zip(row.classes).zip(row.cells) {
@@ -297,13 +312,11 @@ fn has_digits(text: &str) -> bool {
 /// Returns whether the first or last word of a label means "total", as in `Total:`, `Grand Total`
 /// and `P-1 Total`.
 fn is_total(label: &str) -> bool {
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| TOTALS.split(' ').collect());
     let mut words = label.split_whitespace();
     [words.next(), words.next_back()].into_iter().flatten().any(|word| {
         let word = word.trim_matches(|it: char| !it.is_alphanumeric());
-        !has_digits(word) && {
-            let word = word.to_lowercase();
-            TOTALS.split(' ').any(|total| total == word)
-        }
+        !has_digits(word) && WORDS.contains(&*word.to_lowercase())
     }) || ["Σ", "∑"].contains(&label)
 }
 

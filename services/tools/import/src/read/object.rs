@@ -13,6 +13,7 @@ use super::{
     options::{Choice, Context, Options},
     role::{Role, same_name},
     row::Row,
+    row_id::{Release, RowContent},
     time,
 };
 use crate::quote::quote_list;
@@ -65,11 +66,12 @@ pub(super) fn unsigned(
         };
         draft.add(role, name, value)?;
     }
-    let row = draft.finish(context, |mut content| {
+    let row = draft.finish(options, context.chain, |event| {
+        let mut content = RowContent::of(event, Release::First);
         if let Some(time) = written_time {
             content.replace("occurred_at", time);
         }
-        [content.clone(), content]
+        (content, None)
     });
     row.map_err(|cause| match has_entity {
         true => cause,

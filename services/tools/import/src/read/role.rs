@@ -58,5 +58,8 @@ pub(crate) fn same_name(one: &str, other: &str) -> bool {
 
 /// Converts a heading to the name of a detail: `Gross Weight` becomes `gross_weight`.
 pub(crate) fn key(heading: &str) -> String {
+    if heading.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return heading.to_ascii_lowercase();
+    }
     heading.split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
 }

@@ -123,11 +123,12 @@ impl RowContent {
 
     pub(crate) fn digest(&mut self) -> [u8; 32] {
         self.0.sort_unstable();
-        let parts = self.0.iter().flat_map(|(name, value)| [name, value]);
-        let hash = parts.fold(Sha256::new(), |hash, part| {
-            hash.chain_update((part.len() as u64).to_be_bytes()).chain_update(part)
-        });
-        hash.finalize().into()
+        let mut bytes = Vec::with_capacity(512);
+        for part in self.0.iter().flat_map(|(name, value)| [name, value]) {
+            bytes.extend_from_slice(&(part.len() as u64).to_be_bytes());
+            bytes.extend_from_slice(part.as_bytes());
+        }
+        Sha256::digest(bytes).into()
     }
 }
 

@@ -1,7 +1,9 @@
 //! Runs the two passes over a table, which may come from a text file or a workbook. Between the
 //! passes, the rows are kept in a temporary file.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, mem};
+
+use rayon::prelude::*;
 
 use super::{
     cell::{Cell, CellClass, Kind, Record},
@@ -13,19 +15,29 @@ use super::{
     inference::Ambiguity,
     non_data::{Candidate, DataStats, Exclusion},
     number::Decimal,
-    options::Context,
+    options::{Context, Options},
     role::Role,
     row::{Row, RowCallback, RowResult},
     row_id::{RowContent, legacy_decimal},
 };
-use crate::{error::Error, formula::unescape, notice::Notice, quote::quote, spool::Spool};
+use crate::{
+    error::Error,
+    formula::unescape,
+    notice::{Notice, Notify},
+    quote::quote,
+    spool::Spool,
+};
 
 /// The most ambiguous columns that are reported at once.
 const AMBIGUITIES_MAX: usize = 20;
 
+/// The second pass takes about this many bytes of rows at a time.
+const CHUNK_BYTES: usize = 512 << 10;
+
 /// The state of the first pass.
 pub(super) struct Table<'a> {
     layout: Layout<'a>,
+    context: Context<'a>,
     above: Vec<Record>,
     data: DataStats,
     spool: Spool<(Record, Option<Exclusion>)>,
@@ -43,7 +55,8 @@ struct Layout<'a> {
     header: Header,
     columns: Vec<Column>,
     is_export: bool,
-    context: Context<'a>,
+    options: &'a Options,
+    chain: &'a str,
 }
 
 impl<'a> Table<'a> {
@@ -62,7 +75,14 @@ impl<'a> Table<'a> {
             notes.for_each(|note| context.note(note));
         }
         Ok(Self {
-            layout: Layout { header, columns, is_export, context },
+            layout: Layout {
+                header,
+                columns,
+                is_export,
+                options: context.options,
+                chain: context.chain,
+            },
+            context,
             above,
             data: DataStats::default(),
             spool: Spool::new()?,
@@ -74,7 +94,7 @@ impl<'a> Table<'a> {
     }
 
     pub(super) fn push(&mut self, record: Record) -> Result<(), Error> {
-        let Layout { header, context, .. } = &self.layout;
+        let (header, context) = (&self.layout.header, self.context);
         if record.cells.iter().all(Cell::is_empty) {
             return Ok(());
         }
@@ -146,7 +166,7 @@ impl<'a> Table<'a> {
     /// Ends the first pass, and runs the second.
     pub(super) fn finish(mut self, each: RowCallback) -> Result<(), Error> {
         self.take_newest(true)?;
-        let mut units = self.first.take().and_then(|first| {
+        let units = self.first.take().and_then(|first| {
             let classes = self.layout.classify_row(&first);
             let exclusion = self.data.units(self.layout.candidate(&first, &classes));
             if exclusion.is_none() {
@@ -154,26 +174,49 @@ impl<'a> Table<'a> {
             }
             Some((first.line, exclusion?))
         });
-        self.layout.decide()?;
+        self.layout.decide(self.context.notify)?;
         self.report_rows_above_header(each)?;
 
-        let (layout, mut rows) = (self.layout, self.spool.rewind()?);
-        while let Some((record, exclusion)) = rows.next()? {
-            let exclusion = (exclusion
-                .or_else(|| Some(units.take_if(|it| it.0 == record.line)?.1)))
-            .or_else(|| self.data.remark(layout.candidate(&record, &[])));
+        let (layout, data, mut rows) = (self.layout, self.data, self.spool.rewind()?);
+        let convert = |(record, exclusion): (Record, Option<Exclusion>)| {
+            let exclusion = exclusion
+                .or_else(|| Some(units.as_ref().filter(|it| it.0 == record.line)?.1.clone()))
+                .or_else(|| data.remark(layout.candidate(&record, &[])));
             let found = match exclusion {
                 Some(Exclusion::Bad(cause)) => RowResult::Bad(cause),
                 Some(Exclusion::LeftOut(what)) => RowResult::LeftOut(what),
                 None => layout.row(&record.cells).into(),
             };
-            each(record.line, found)?;
+            (record.line, found)
+        };
+        // An event repeats the names of its columns, so they count towards its size.
+        let name_bytes: usize =
+            layout.columns.iter().map(|it| it.name.len() + size_of::<Cell>()).sum();
+        let mut read_chunk = || {
+            let (mut chunk, mut bytes) = (Vec::new(), 0);
+            while bytes < CHUNK_BYTES
+                && let Some(row) = rows.next()?
+            {
+                bytes += name_bytes + row.0.cells.iter().map(|cell| cell.1.len()).sum::<usize>();
+                chunk.push(row);
+            }
+            Ok::<_, Error>(chunk)
+        };
+        // While all cores convert one chunk, this thread passes on the one before and reads the next.
+        let (mut chunk, mut converted) = (read_chunk()?, Vec::new());
+        while !chunk.is_empty() || !converted.is_empty() {
+            let (current, previous) = (chunk, mem::take(&mut converted));
+            chunk = rayon::in_place_scope(|scope| {
+                scope.spawn(|_| converted = current.into_par_iter().map(&convert).collect());
+                previous.into_iter().try_for_each(|(line, found)| each(line, found))?;
+                read_chunk()
+            })?;
         }
         Ok(())
     }
 
     fn report_rows_above_header(&self, each: RowCallback) -> Result<(), Error> {
-        let (context, header) = (self.layout.context, self.layout.header.line);
+        let (context, header) = (self.context, self.layout.header.line);
         let mut titles = Vec::new();
         for record in &self.above {
             let classes = self.layout.classify_row(record);
@@ -247,7 +290,7 @@ impl Layout<'_> {
 
     fn classify_row(&self, record: &Record) -> Vec<CellClass> {
         let cells = self.columns.iter().zip(&record.cells);
-        cells.map(|(column, cell)| column.classify(cell, self.context.options)).collect()
+        cells.map(|(column, cell)| column.classify(cell, self.options)).collect()
     }
 
     fn candidate<'a>(&'a self, record: &'a Record, classes: &'a [CellClass]) -> Candidate<'a> {
@@ -255,8 +298,8 @@ impl Layout<'_> {
     }
 
     /// Decides the type of every column, and reports each one that is ambiguous.
-    fn decide(&mut self) -> Result<(), Error> {
-        let Context { options, notify, .. } = self.context;
+    fn decide(&mut self, notify: Notify) -> Result<(), Error> {
+        let options = self.options;
         let ambiguities = self.columns.iter_mut().filter_map(|column| column.decide(options).err());
         let mut ambiguities: Vec<_> = ambiguities.take(AMBIGUITIES_MAX).collect();
         let Some(Ambiguity(line, cause)) = ambiguities.pop() else { return Ok(()) };
@@ -273,7 +316,7 @@ impl Layout<'_> {
     }
 
     fn event(&self, cells: &[Cell]) -> Result<Row, RowError> {
-        let (options, mut draft) = (self.context.options, Draft::default());
+        let (options, mut draft) = (self.options, Draft::default());
         let filled =
             self.columns.iter().zip(cells).filter(|(it, cell)| !it.is_blank(cell, options));
         let has_entity = filled.clone().any(|(column, _)| column.role == Role::Entity);
@@ -286,7 +329,11 @@ impl Layout<'_> {
                 Ok(()) => {}
             }
         }
-        draft.finish(self.context, |_| [false, true].map(|it| self.legacy(cells, it)))
+        let has_flags =
+            self.columns.iter().any(|it| it.flags.is_text || it.flags.decimal.is_some());
+        draft.finish(options, self.chain, |_| {
+            (self.legacy(cells, false), has_flags.then(|| self.legacy(cells, true)))
+        })
     }
 
     /// Returns the row's content as release 0.1.0 read it. `has_flags` applies the current
@@ -309,7 +356,7 @@ impl Layout<'_> {
             content.add_legacy(column.role, &column.name, &text, decimal);
             has_type |= column.role == Role::Type;
         }
-        if let Some(kind) = self.context.options.event_type.as_deref().filter(|_| !has_type) {
+        if let Some(kind) = self.options.event_type.as_deref().filter(|_| !has_type) {
             content.add_legacy(Role::Type, "", kind, Decimal::Point);
         }
         content

@@ -12,7 +12,7 @@ impl Sandbox {
 }
 
 /// Starts a server that lets a pallet be shipped once, after it has been received.
-async fn guarded() -> Sandbox {
+pub(super) async fn guarded() -> Sandbox {
     let mut sandbox = Sandbox::configure();
     let expression = "event.event_type != 'shipped' || ('received' in entity.types && !('shipped' in entity.types))";
     let rules = json!({"rules": [{"expression": expression, "message": "not in stock"}]});
