@@ -4,7 +4,7 @@ use std::{collections::HashSet, iter::repeat_n, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
-use selvage_core::{event_count, values::bytes_with_values};
+use selvage_core::{event_count, level, values::bytes_with_values};
 use selvage_event::Content;
 use selvage_proto::selvage::v1::{
     ErasableValue, Values,
@@ -155,6 +155,11 @@ impl Chain {
     /// for a slow rule, an entity or room in the queue. It returns the outcomes of those before it,
     /// which may be none. The others have left no record: pass each to [`Self::submit`].
     pub async fn submit_batch(&self, submissions: &[Submission]) -> Vec<Admission> {
+        // A leader of an earlier release would take the batch as one request.
+        let replica = self.replica().ok();
+        if !replica.is_some_and(|it| it.ledger.state().config.allows(level::PARTIAL_ANSWERS)) {
+            return Vec::new();
+        }
         let (received_micros, start) = (self.setup.now_micros(), Instant::now());
         let mut bytes = 0;
         let fitting = submissions.iter().take(PART_ENVELOPES).take_while(|it| {
