@@ -19,7 +19,6 @@ use axum::{
     Router,
     middleware::{from_fn, map_request},
 };
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -363,7 +362,7 @@ impl Shared {
         let ended = tokio::select! {
             biased;
             ended = served => ended,
-            ended = only_when_woken(timed_out) => ended,
+            ended = timed_out => ended,
         };
         if let Err(error) = ended {
             tracing::debug!(%peer, %error, "connection ended");
@@ -395,20 +394,12 @@ impl Shared {
         let mut connection = std::pin::pin!(
             self.http.serve_connection(TokioIo::new(keep_alive.watch(stream)), service)
         );
-        tokio::select! {
-            biased;
-            ended = connection.as_mut() => return ended,
-            () = only_when_woken(closing.cancelled()) => {}
+        if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
+            return ended;
         }
         connection.as_mut().graceful_shutdown();
         connection.await
     }
-}
-
-/// Awaits `rare`, and polls it only after it has been woken itself. A connection's task is woken for
-/// every request, and polling a token or a `Notify` takes a lock each time.
-async fn only_when_woken<F: Future>(rare: F) -> F::Output {
-    FuturesUnordered::from_iter([rare]).next().await.expect("it holds one future")
 }
 
 #[cfg(test)]
