@@ -54,9 +54,14 @@ impl Ownership {
         Ok(())
     }
 
+    /// Returns whether `chain` is the owner.
+    pub fn is_with(&self, chain: u64) -> bool {
+        self.record.owner == chain
+    }
+
     /// Refuses an open claim, if `chain` is the owner.
     pub fn defend(&self, chain: u64) -> Result<()> {
-        match self.record.owner == chain {
+        match self.is_with(chain) {
             true => self.replace(self.without_claim()),
             false => Ok(()),
         }

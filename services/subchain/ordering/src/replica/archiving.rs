@@ -75,7 +75,8 @@ impl Replica {
         loop {
             let (archive, founder) = (Arc::clone(archive), self.peers.founder());
             looks += 1;
-            let earlier = known.filter(|_| !looks.is_multiple_of(LOOKS_PER_LISTING));
+            let earlier =
+                known.filter(|it| it.is_with(founder) && !looks.is_multiple_of(LOOKS_PER_LISTING));
             // The rounds report a bucket that fails.
             known = blocking(move || {
                 let ownership = match earlier {
@@ -213,6 +214,11 @@ impl Replica {
         }
         self.note_height(contents.count(Kind::Blocks));
         self.archive_findings.lock().purged_height = contents.purged_height();
+        // A chain that does not own the archive may need another URL, and for that all its blocks.
+        let (archive, founder) = (Arc::clone(archive), self.peers.founder());
+        if !blocking(move || archive.ownership()).await?.is_with(founder) {
+            return Ok(Next::AfterInterval);
+        }
 
         let (own, scrubs) = (contents.clone(), mem::take(scrubs));
         self.use_archive(move |ledger| {

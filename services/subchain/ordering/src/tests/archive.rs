@@ -5,10 +5,10 @@ use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use selvage_config::ByteSize;
-use selvage_event::{Event, Form, Request, Submitter};
+use selvage_event::{Event, Form, Request, Restore, Submitter};
 use selvage_identity::{Change, KeyRole};
 use selvage_ledger::{BlockNumber, TxId};
-use selvage_proto::selvage::v1::ArchiveStatus;
+use selvage_proto::selvage::v1::{ArchiveStatus, raft::Admitted};
 use selvage_storage::{BlockStore, Directory};
 use selvage_testkit::{MemoryBucket, MemoryDisk, eventually};
 use serde_json::json;
@@ -64,7 +64,7 @@ async fn no_problem(chain: &Chain) {
     eventually("a whole archive", async || is_fine(status(chain)).then_some(())).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn pruned_blocks_are_served_traced_and_corrected() {
     let bucket = MemoryBucket::default();
     let (mut node, chain) = single(&bucket).await;
@@ -99,7 +99,7 @@ async fn pruned_blocks_are_served_traced_and_corrected() {
     assert_eq!(rejection(&chain, "thrice").await, Some("no".into()));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn without_the_bucket_the_chain_goes_on_and_still_knows_every_id_nonce_and_config() {
     let bucket = MemoryBucket::default();
     let (mut node, chain) = single(&bucket).await;
@@ -145,7 +145,7 @@ async fn without_the_bucket_the_chain_goes_on_and_still_knows_every_id_nonce_and
     assert!(matches!(verdict(&chain, "filler-8").await, Verdict::Ordered(_)));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn new_replica_gets_outlines_and_is_ready_while_the_bucket_is_down() {
     let (bucket, mut nodes) = (MemoryBucket::default(), nodes(3, false));
     nodes.iter_mut().for_each(|node| node.archive_in(&bucket));
@@ -173,7 +173,7 @@ async fn new_replica_gets_outlines_and_is_ready_while_the_bucket_is_down() {
     assert!(nodes[2].holds("old-7"));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn nothing_is_pruned_past_a_bad_object_and_a_missing_one_is_written_again() {
     let bucket = MemoryBucket::default();
     let (mut node, _) = single(&bucket).await;
@@ -204,7 +204,7 @@ async fn nothing_is_pruned_past_a_bad_object_and_a_missing_one_is_written_again(
     assert_eq!(ordered(&chain).await.concat().len(), 200);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign_block() {
     let bucket = MemoryBucket::default();
     let (mut node, chain) = single(&bucket).await;
@@ -236,24 +236,28 @@ async fn fork_on_the_same_prefix_writes_and_prunes_nothing_and_serves_no_foreign
     assert_eq!(Vec::from_iter(bucket.objects().keys().cloned()), [""; 0]);
 }
 
-/// Starts a chain with the history of `chain` and another founder, as a restore does.
-async fn restored(chain: &Chain, bucket: &MemoryBucket, founder: u64) -> (Node, Chain) {
+/// Prepares a chain with the history of `chain` and another founder, as a restore does.
+async fn restored(chain: &Chain, bucket: &MemoryBucket, founder: u64, lockdown: bool) -> Node {
     let mut node = Node::default();
     node.archive_in(bucket);
-    node.config.archive.keep_bytes = ByteSize(1 << 30);
     node.found_if_first();
     node.disk = MemoryDisk::default();
     let directory = Directory::new(node.disk.clone(), "/chain");
-    let store = BlockStore::open(&directory.join("blocks")).unwrap();
+    let store = BlockStore::open(&directory.join("blocks")).unwrap().with_segment_bytes(4 << 10);
     blocks(chain).await.iter().for_each(|block| store.append(block).unwrap());
     drop(store);
-    let state = chain.backup_state().await.unwrap();
+    let mut state = chain.backup_state().await.unwrap();
+    let (height, head_hash) = (chain.stats().height, state.head_hash[..].try_into().unwrap());
+    let event = Restore { height, head_hash }.event(founder, Duration::from_secs(EPOCH));
+    state
+        .unsealed
+        .push(Admitted { envelope: setup::wrap(&IDENTITY, &event), ..Admitted::default() });
+    (state.accepted, state.lockdown) = (state.accepted + 1, lockdown);
     founding::begin(&directory, state, founder, &node.address).unwrap();
-    let chain = node.up().await;
-    (node, chain)
+    node
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn restored_chain_takes_over_the_archive_of_a_dead_chain_but_never_of_a_running_one() {
     let bucket = MemoryBucket::default();
     let (mut node, live) = single(&bucket).await;
@@ -261,26 +265,28 @@ async fn restored_chain_takes_over_the_archive_of_a_dead_chain_but_never_of_a_ru
     no_problem(&live).await;
 
     // The live chain is idle, so the archive stays a prefix of the trial's history.
-    let (_trial_node, trial) = restored(&live, &bucket, 1 << 40).await;
+    let trial_node = restored(&live, &bucket, 1 << 40, true).await;
+    let trial = trial_node.up().await;
+    sleep(A_WHILE).await;
+    trial.set_lockdown(false).await.unwrap();
     fill(&trial, "trial").await;
     problem(&trial, "belongs to another chain that is running").await;
+    assert_eq!(status(&trial).first_local_block, 0);
     node.kill();
     sleep(10 * A_WHILE).await;
     let live = node.up().await;
     bury(&live, "later").await;
     no_problem(&live).await;
 
-    let (mut heir_node, _) = restored(&live, &MemoryBucket::default(), 1 << 41).await;
+    let heir_node = restored(&live, &bucket, 1 << 41, false).await;
     node.kill();
-    heir_node.kill();
-    heir_node.bucket = Some(bucket.clone());
     let heir = heir_node.up().await;
     fill(&heir, "heir").await;
     no_problem(&heir).await;
     problem(&node.up().await, "records that this chain lacks").await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn only_replica_repairs_its_blocks_from_the_archive() {
     let bucket = MemoryBucket::default();
     let (mut node, _) = single(&bucket).await;
@@ -300,7 +306,7 @@ async fn only_replica_repairs_its_blocks_from_the_archive() {
     eventually("both repairs", async || (node.metrics.repairs.get() == 2).then_some(())).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn archive_takes_at_most_two_fifths_of_the_blocks_size() {
     for (block_size, count) in [(50, 2000), (1, 300)] {
         let (bucket, mut node) = (MemoryBucket::default(), Node::default());

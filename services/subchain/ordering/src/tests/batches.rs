@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{cluster::*, entity_rig::*, rejections::sent_by, rig::*};
 use crate::{Admission::*, Candidate, Submission};
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn batch_is_answered_envelope_by_envelope_at_every_replica() {
     let mut nodes = nodes(3, false);
     nodes.iter_mut().for_each(|node| node.hooks.rules.clear());
@@ -20,7 +20,7 @@ async fn batch_is_answered_envelope_by_envelope_at_every_replica() {
     assert_eq!(agreed(&nodes).await, ["a", "b", "c"]);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn batch_stops_at_an_envelope_that_needs_a_precheck_and_records_no_more() {
     let (_node, chain) = alone("true").await;
     let void = about("void", "P", "received", json!({"corrects": "p", "void": true}));
@@ -31,7 +31,7 @@ async fn batch_stops_at_an_envelope_that_needs_a_precheck_and_records_no_more() 
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn batch_is_not_taken_under_a_slow_rule() {
     let mut node = Node::default();
     node.hooks.rules.push(Arc::new(|candidate: &Candidate| no_bad_ids(candidate)));
@@ -40,7 +40,7 @@ async fn batch_is_not_taken_under_a_slow_rule() {
     accept(&chain, &["a"]).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn batch_never_takes_a_party_over_its_share_of_the_queue() {
     let mut node = Node::default();
     node.config.api_keys_path = Some("keys.json".into());

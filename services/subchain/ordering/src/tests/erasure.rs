@@ -76,7 +76,7 @@ async fn finished(chain: &Chain) {
     eventually("the confirmations", is_finished).await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn chain_without_erasable_values_has_no_files_for_them() {
     let (node, chain) = alone("true").await;
     deliver(&chain, vec![plain("a", "truck", "loaded")]).await;
@@ -84,7 +84,7 @@ async fn chain_without_erasable_values_has_no_files_for_them() {
     assert!(!node.disk.files("/").keys().any(|path| path.to_string_lossy().contains("value")));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn erasure_is_unfinished_until_a_replica_that_was_down_has_carried_it_out() {
     let mut nodes = nodes(3, false);
     let chain = up(&nodes).await.remove(0);
@@ -136,7 +136,7 @@ async fn replica_confirms_only_once_its_slow_journal_has_written_and_purged_the_
     assert!(!nodes.iter().any(|node| node.holds(&secret("gone"))));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rules_see_the_values_of_the_event_the_entity_and_the_original_until_they_are_erased() {
     let same = "event.details.driver == entity.details.driver \
                 && event.details.driver == entity.last.details.driver";
@@ -160,7 +160,7 @@ async fn rules_see_the_values_of_the_event_the_entity_and_the_original_until_the
     assert!(!node.holds(&secret("ann")) && !node.holds(&secret("bob")));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn setting_is_replicated_and_no_replica_can_order_a_value_in_the_clear() {
     let mut nodes = nodes(3, false);
     nodes[..2].iter_mut().for_each(|node| node.config.erasable = vec!["driver".into()]);
@@ -172,7 +172,7 @@ async fn setting_is_replicated_and_no_replica_can_order_a_value_in_the_clear() {
     assert_eq!(chain.submit(personal("clear", "ann")).await, Accepted);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn damaged_value_log_is_repaired_without_bringing_a_value_back() {
     let nodes = nodes(3, false);
     let chain = up(&nodes).await.remove(0);
@@ -189,7 +189,7 @@ async fn damaged_value_log_is_repaired_without_bringing_a_value_back() {
     assert_eq!(nodes[0].metrics.repairs.get(), 1);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn source_of_a_cross_chain_transaction_keeps_no_value_of_the_destination() {
     let network = Default::default();
     let mut nodes = ["a", "b"].map(|name| Node::new(&network, &format!("{name}:7050")));
@@ -241,7 +241,7 @@ async fn with_pruned_value(bucket: &MemoryBucket) -> (Node, Chain) {
     (node, chain)
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn erasure_reaches_the_archive_wherever_an_outage_interrupts_it() {
     for requests in 0..14 {
         let bucket = MemoryBucket::default();
@@ -262,7 +262,7 @@ async fn erasure_reaches_the_archive_wherever_an_outage_interrupts_it() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_object() {
     let bucket = MemoryBucket::default();
     let (mut node, chain) = with_pruned_value(&bucket).await;
@@ -285,7 +285,7 @@ async fn archive_drops_a_value_that_a_slow_writer_puts_back_and_replaces_a_lost_
     assert!(!archived(&bucket, &secret("gone")) && archived(&bucket, &secret("new")));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn only_replica_repairs_its_value_log_from_the_archive_and_finishes_an_erasure() {
     let bucket = MemoryBucket::default();
     let (node, chain) = with_pruned_value(&bucket).await;

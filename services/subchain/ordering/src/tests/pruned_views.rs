@@ -100,7 +100,7 @@ fn lose_views(node: &mut Node) {
     node.disk.files("/chain/views").into_keys().for_each(|path| node.disk.lose(path));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn next_leader_seals_an_accepted_correction_and_all_follow_it_without_the_bucket() {
     for count in [1, 3] {
         let bucket = MemoryBucket::default();
@@ -121,7 +121,7 @@ async fn next_leader_seals_an_accepted_correction_and_all_follow_it_without_the_
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn views_that_a_crash_sets_back_follow_a_correction_that_has_left_the_journal() {
     let bucket = MemoryBucket::default();
     let mut nodes = pruned(1, &bucket, SHIP_ONCE).await;
@@ -143,7 +143,7 @@ async fn views_that_a_crash_sets_back_follow_a_correction_that_has_left_the_jour
     assert_ships_once(&node.restart().await, "P").await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn accepted_correction_is_sealed_before_the_rules_change() {
     for (old, new) in [(SHIP_ONCE, SLOWLY_SHIP_ONCE), ("true", "event.event_type != 'note'")] {
         let bucket = MemoryBucket::default();
@@ -158,7 +158,7 @@ async fn accepted_correction_is_sealed_before_the_rules_change() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn first_rule_that_names_the_entity_waits_for_the_views_while_the_chain_goes_on() {
     let bucket = MemoryBucket::default();
     let mut nodes = pruned(3, &bucket, "true").await;
@@ -177,7 +177,7 @@ async fn first_rule_that_names_the_entity_waits_for_the_views_while_the_chain_go
     assert_ships_once(&leader, "R-1").await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn restore_keeps_the_verdicts_only_of_a_state_that_ends_where_its_blocks_do() {
     let bucket = MemoryBucket::default();
     let mut nodes = pruned(1, &bucket, SHIP_ONCE).await;
@@ -199,7 +199,7 @@ async fn restore_keeps_the_verdicts_only_of_a_state_that_ends_where_its_blocks_d
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn new_damaged_or_lagging_replica_gets_its_views_from_a_peer() {
     let bucket = MemoryBucket::default();
     let mut nodes = pruned(3, &bucket, SHIP_ONCE).await;
@@ -243,7 +243,7 @@ async fn new_damaged_or_lagging_replica_gets_its_views_from_a_peer() {
     }
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn interrupted_copy_and_one_of_another_chain_leave_the_views_right() {
     let bucket = MemoryBucket::default();
     let mut nodes = pruned(3, &bucket, SHIP_ONCE).await;

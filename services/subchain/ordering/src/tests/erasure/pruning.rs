@@ -74,7 +74,7 @@ fn confirms(node: &Node, id: &str) -> bool {
     files.values().any(|bytes| bytes.windows(4).any(|it| hashes.iter().any(|hash| it == hash)))
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn pruned_value_is_read_from_the_archive_and_erased_even_while_that_is_down() {
     let bucket = MemoryBucket::default();
     let mut nodes = archiving(3, &bucket);
@@ -125,7 +125,7 @@ async fn pruned_value_is_read_from_the_archive_and_erased_even_while_that_is_dow
     assert_eq!(chain.submit(personal("gone", "other")).await, Duplicate);
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn large_values_go_before_their_blocks_and_a_retry_is_still_recognised() {
     let bucket = MemoryBucket::default();
     let mut nodes = archiving(1, &bucket);
@@ -151,7 +151,7 @@ async fn large_values_go_before_their_blocks_and_a_retry_is_still_recognised() {
     assert!(refusal.contains("archive.url must be set"), "{refusal}");
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_object() {
     let bucket = MemoryBucket::default();
     let nodes = archiving(1, &bucket);
@@ -196,7 +196,7 @@ async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_obj
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn rules_see_an_entitys_pruned_value_and_sealing_never_waits_for_it() {
     let bucket = MemoryBucket::default();
     let mut nodes = archiving(1, &bucket);
@@ -228,7 +228,7 @@ async fn rules_see_an_entitys_pruned_value_and_sealing_never_waits_for_it() {
     assert_eq!(rejection(&chain, "bad").await.as_deref(), Some("no"));
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn exact_search_reads_only_what_it_finds_and_windows_add_up_to_the_whole() {
     let bucket = MemoryBucket::default();
     let mut nodes = archiving(1, &bucket);
