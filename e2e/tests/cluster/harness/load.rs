@@ -37,12 +37,13 @@ impl Load {
         let waits = longest_wait.clone();
         let (refused, refusals) = watch::channel(Vec::new());
         let task = tokio::spawn(async move {
-            let mut last = Instant::now();
+            let (mut last, mut is_retry) = (Instant::now(), false);
             loop {
                 let n = *count.borrow();
                 let entity = if n % 2 == 0 { format!("e{n}") } else { "hot".into() };
                 let event = json!({"event_id": format!("load-{n}"), "entity_id": entity, "event_type": "moved"});
-                let route = client.route("events");
+                // A plain retry of an event that is already in a block gets 503 while the Committer is down.
+                let route = client.route(if is_retry { "events?wait=ordered" } else { "events" });
                 let answer =
                     timeout(ATTEMPT_TIMEOUT, client.call("ordering", &route, &event)).await;
                 if let Ok(Ok((status, body))) = &answer
@@ -50,7 +51,8 @@ impl Load {
                 {
                     refused.send_modify(|all| all.push(format!("{n}: {status} {body}")));
                 }
-                if matches!(answer, Ok(Ok((status, _))) if status == 200) {
+                is_retry = !matches!(answer, Ok(Ok((status, _))) if status == 200);
+                if !is_retry {
                     waits.send_modify(|longest| *longest = last.elapsed().max(*longest));
                     last = Instant::now();
                     count.send_replace(n + 1);
