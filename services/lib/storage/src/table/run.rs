@@ -142,7 +142,7 @@ impl Run {
         Ok((slot.get_u64_le(), slot.get_u64_le(), slot.get_u32_le()))
     }
 
-    /// Iterates over all the records in order. The caller must stop at the first error.
+    /// Iterates over all the records in order, and ends after the first error.
     pub(super) fn records(&self) -> impl Iterator<Item = Result<Record>> {
         self.records_at(self.shape.first_bucket())
     }
@@ -159,7 +159,11 @@ impl Run {
             if records.is_empty() && offset < self.shape.bytes {
                 records = match self.next_bucket(&mut offset, &mut ahead) {
                     Ok(records) => records,
-                    Err(error) => return Some(Err(error)),
+                    Err(error) => {
+                        // A merge skips repeated errors, so the error must be the last item.
+                        offset = self.shape.bytes;
+                        return Some(Err(error));
+                    }
                 };
             }
             next_record(&mut records).map(Ok)

@@ -106,3 +106,20 @@ fn any_damaged_byte_is_an_error_and_clearing_starts_over() {
     let table = Table::open(&directory(&disk)).unwrap();
     assert_eq!((table.note(), table.get(&key(1)).unwrap(), runs(&disk)), (Bytes::new(), None, 0));
 }
+
+#[test]
+fn compaction_ends_with_an_error_at_any_damaged_byte_of_a_bucket() {
+    const RUN: &str = "/store/00000000000000000000.run";
+    // The run's only bucket has two sizes, a key, a value and a checksum.
+    for from_end in 1..=4 + 32 + 4 + "value".len() + 4 {
+        let disk = MemoryDisk::default();
+        let table = Table::open(&directory(&disk)).unwrap();
+        for number in 0..2 {
+            table.write([(key(number), "value".into())], "note".into());
+            table.checkpoint(|| Ok(())).unwrap();
+        }
+        let offset = disk.files("/")[std::path::Path::new(RUN)].len() - from_end;
+        disk.damage(RUN, |file| file[offset] ^= 1);
+        assert!(matches!(table.compact(|| false), Err(Error::Corrupt { .. })), "{offset}");
+    }
+}

@@ -37,7 +37,7 @@ use selvage_testkit::{Bug, Sandbox, seeds, seeds_with_commit};
 use self::{shape::Shape, trial::Trial};
 
 /// The seeds that every run includes. Those after the first range have each found a bug.
-const KEPT_SEEDS: [Range<u64>; 3] = [0..10, 226..227, 523..524];
+const KEPT_SEEDS: [Range<u64>; 4] = [0..10, 226..227, 523..524, 1183..1184];
 /// How many more seeds follow from the commit.
 const COMMIT_SEEDS: u64 = 4;
 /// A planted bug must be caught by one of this many seeds. Which of them catches it first changes with
