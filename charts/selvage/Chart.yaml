@@ -2,7 +2,7 @@ apiVersion: v2
 name: selvage
 description: The operator for Selvage, a permissioned ledger
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.33.0-0"
 keywords: [ledger, operator, fabric-x]

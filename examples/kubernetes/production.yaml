@@ -6,7 +6,7 @@ metadata:
   name: logistics
 spec:
   replicas: 3
-  version: 0.1.0 # so that upgrading the operator does not roll the chain
+  version: 0.2.0 # so that upgrading the operator does not roll the chain
   storage: {size: 100Gi}
   batching: {blockSize: 500, batchTimeout: 500ms}
   certification:
@@ -31,7 +31,7 @@ metadata:
 spec:
   source:
     subChainRef: {name: logistics}
-  version: 0.1.0
+  version: 0.2.0
   database:
     secretRef: {name: ledger-app, key: uri}
     querySecretRef: {name: ledger-reader, key: uri} # a role that cannot write

@@ -48,7 +48,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: erp
-          image: selvage:0.1.0
+          image: selvage:0.2.0
           args: [event, send, ACME-1, packed, --chain=orders, --wait=ordered]
           env:
             - {name: SELVAGE_URL, value: "https://orders-ordering:2661"}

@@ -349,7 +349,7 @@ spec:
               fieldPath: metadata.name
         - name: SC_ORDERING_VOLUME_NAME_PATH
           value: /etc/selvage/claims/$(POD_NAME)
-        image: selvage:0.1.0
+        image: selvage:0.2.0
         lifecycle:
           preStop:
             sleep:

@@ -99,7 +99,7 @@ spec:
             secretKeyRef:
               key: feed-key
               name: logistics-api-keys
-        image: selvage:0.1.0
+        image: selvage:0.2.0
         livenessProbe:
           failureThreshold: 6
           httpGet:
@@ -303,7 +303,7 @@ spec:
             secretKeyRef:
               key: feed-key
               name: logistics-api-keys
-        image: selvage:0.1.0
+        image: selvage:0.2.0
         livenessProbe:
           failureThreshold: 6
           httpGet:
