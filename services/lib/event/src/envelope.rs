@@ -71,22 +71,12 @@ impl Event {
         namespace: &str,
         endorse: impl FnOnce(Endorsed) -> Endorsements,
     ) -> Bytes {
-        self.wrap_for_policy(channel_id, namespace, 0, endorse)
-    }
-
-    /// Like [`Self::wrap`], for this `version` of the namespace's policy.
-    pub fn wrap_for_policy(
-        &self,
-        channel_id: &str,
-        namespace: &str,
-        version: u64,
-        endorse: impl FnOnce(Endorsed) -> Endorsements,
-    ) -> Bytes {
-        let writes = writes(slice::from_ref(self), namespace, version);
+        let writes = writes(slice::from_ref(self), namespace, 0);
         wrap(channel_id, &self.id, &self.extension(), writes, endorse)
     }
 
-    /// Like [`Self::wrap_for_policy`] for each of `events`, but with one call that endorses them all.
+    /// Like [`Self::wrap`] for each of `events`, but for this `version` of the namespace's policy, and
+    /// with one call that endorses them all.
     pub fn wrap_many(
         events: &[&Self],
         channel_id: &str,

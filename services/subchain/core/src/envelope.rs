@@ -22,6 +22,11 @@ impl Party {
     /// This parses the event's JSON.
     pub fn of(event: &Event) -> Option<Self> {
         let Owner { name, organisation } = event.owner();
+        Self::named(name, organisation)
+    }
+
+    /// Returns the party of the API key that has this `name` and `organisation`.
+    pub fn named(name: Option<String>, organisation: Option<String>) -> Option<Self> {
         organisation.map(Self::Organisation).or(name.map(Self::Key))
     }
 }

@@ -69,7 +69,7 @@ pub use reconfiguration::ReconfigureError;
 pub use rejections::{RejectedEvent, RejectionCursor};
 pub use replicas::Replicas;
 pub use selvage_core::{
-    config_event_id,
+    Party, config_event_id,
     cross::{CrossChainTransaction, TransactionState},
     level::{ATOMIC_GROUPS, ERASABLE_VALUES, FORMAT_LEVEL, LINKS, REDACTED_REJECTIONS},
 };

@@ -149,7 +149,7 @@ impl Chain {
     }
 
     /// Submits the envelopes of separate requests together, which costs less than a call for each.
-    /// All must come from one party.
+    /// All must come from one [`Party`](crate::Party), which is charged for them.
     ///
     /// No request may delay another, so this stops at the first envelope that would have to wait
     /// for a slow rule, an entity or room in the queue. It returns the outcomes of those before it,

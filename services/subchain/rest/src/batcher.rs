@@ -4,13 +4,13 @@
 //! a task takes the list once the requests that are ready to run have had their turn. So batches
 //! grow with the load, and a lone event waits for no timer. Batches do not wait for each other.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::{BTreeMap, HashMap};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use selvage_event::Event;
-use selvage_ordering::{Admission, Chain, Submission};
-use selvage_serve::api::{Caller, Error, budget::Reservation};
+use selvage_ordering::{Admission, Chain, Party, Submission};
+use selvage_serve::api::{Error, budget::Reservation};
 use tokio::{sync::oneshot, task::yield_now};
 
 use crate::{
@@ -32,7 +32,7 @@ pub(crate) struct Single {
     pub event: Event,
     /// The batch adds the envelope to this.
     pub submission: Submission,
-    pub caller: Option<Arc<Caller>>,
+    pub party: Option<Party>,
     /// The request's share of the memory budget, which bounds the waiting events.
     pub share: Reservation<'static>,
 }
@@ -97,20 +97,15 @@ async fn submit_next_batch(api: Api, chain: Chain) {
     let Some(envelopes) = envelopes(&chain, &events, signing) else {
         return batch.into_iter().for_each(|(_, reply)| drop(reply.send(Reply::NoEndorser)));
     };
-    let mut parties = BTreeMap::<_, Part>::new();
-    for ((Single { submission, caller, share, .. }, reply), envelope) in
+    let mut parties = HashMap::<_, Part>::new();
+    for ((Single { submission, party, share, .. }, reply), envelope) in
         batch.into_iter().zip(envelopes)
     {
-        let part = parties.entry(caller.as_deref().map(party)).or_default();
+        let part = parties.entry(party).or_default();
         part.submissions.push(Submission { envelope, ..submission });
         part.requests.push((reply, share));
     }
     join_all(parties.into_values().map(|part| part.submit(&chain))).await;
-}
-
-/// Identifies a caller's party: its organisation, or else its own name.
-fn party(caller: &Caller) -> (bool, String) {
-    (caller.organisation.is_some(), caller.organisation.as_ref().unwrap_or(&caller.name).clone())
 }
 
 /// One party's part of a batch. Each party has its own share of the chain's queue.

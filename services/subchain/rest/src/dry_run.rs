@@ -35,6 +35,14 @@ pub(crate) struct Submitted<T> {
     pub lists: ErasableLists,
 }
 
+impl<T> Submitted<T> {
+    /// Returns an answer without the fields that only the dry run of a bulk request has.
+    pub(crate) fn new(outcome: T, dry_run: bool) -> Self {
+        let lists = ErasableLists::default();
+        Self { outcome, dry_run, rules_read_entity: false, erasable: Vec::new(), lists }
+    }
+}
+
 /// The lists of erasable details that a chain's events have had, for a client that derives its ids from
 /// the other details. Only the dry run of a bulk request without a valid event has them.
 #[derive(Default, Serialize)]

@@ -12,7 +12,7 @@ use selvage_event::{
     json, jws,
 };
 use selvage_identity::Endorser;
-use selvage_ordering::{Chain, ERASABLE_VALUES, LINKS, Submission};
+use selvage_ordering::{Chain, ERASABLE_VALUES, LINKS, Party, Submission};
 use selvage_serve::api::{self, Access, Caller, Error};
 
 use crate::{
@@ -24,9 +24,9 @@ const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 /// The format level that is needed to accept a JWS, and to store the name of a signature's scheme.
 const SCHEMES_LEVEL: u32 = 2;
 /// The format level at which a chain accepts a JWS, the fields that link events, and erasable values.
-pub(crate) const NEWER_FIELDS_LEVEL: u32 =
+pub(crate) const EXTENDED_EVENTS_LEVEL: u32 =
     if SCHEMES_LEVEL > LINKS { SCHEMES_LEVEL } else { LINKS };
-const _: () = assert!(NEWER_FIELDS_LEVEL >= ERASABLE_VALUES);
+const _: () = assert!(EXTENDED_EVENTS_LEVEL >= ERASABLE_VALUES);
 
 /// Prepares the events of one request, using the API key and the headers that came with it.
 pub(crate) struct Intake {
@@ -44,7 +44,7 @@ pub(crate) struct Intake {
 pub(crate) struct Prepared {
     pub id: String,
     pub submission: Submission,
-    /// Whether the event has a JWS, a link or an erasable value, and so needs [`NEWER_FIELDS_LEVEL`].
+    /// Whether the event has a JWS, a link or an erasable value, and so needs [`EXTENDED_EVENTS_LEVEL`].
     pub needs_level: bool,
     /// The error to return unless the event is a retry of one that the chain already has.
     pub refusal_if_new: Option<Error>,
@@ -97,6 +97,12 @@ impl Intake {
             key: idempotency_key(head)?,
             jws: api::header(&head.headers, jws::HEADER)?.map(Into::into),
         })
+    }
+
+    /// Returns the party whose share of the chain's queue the request uses.
+    pub(crate) fn party(&self) -> Option<Party> {
+        let caller = self.access.caller()?;
+        Party::named(Some(caller.name.clone()), caller.organisation.clone())
     }
 
     /// Prepares each event of a bulk request, or gives the reason why that event is refused.
@@ -248,15 +254,14 @@ pub(crate) fn submitter(caller: Option<&Caller>) -> Submitter<'_> {
     }
 }
 
-/// Wraps `event` in a transaction that is endorsed with the chain's key in force.
+/// Calls [`envelopes`] for one event, which is too few to gain from signing in a batch.
 pub(crate) fn envelope(chain: &Chain, event: &Event) -> Result<Bytes, Error> {
-    let (identity, keys) = (chain.identity(), chain.keys());
-    let (channel, namespace) = (identity.channel_id(), identity.namespace());
-    let (endorser, version) = keys.endorser().ok_or_else(no_endorser)?;
-    Ok(event.wrap_for_policy(channel, namespace, version, |tx| endorser.endorse(tx)))
+    let all = envelopes(chain, &[event], Signing::With(P256Implementation::Library));
+    all.and_then(|mut all| all.pop()).ok_or_else(no_endorser)
 }
 
-/// Like [`envelope`] for each of `events`. Returns `None` if the chain has no endorsement key.
+/// Wraps each of `events` in a transaction that is endorsed with the chain's key in force. Returns
+/// `None` if the chain has no endorsement key.
 pub(crate) fn envelopes(chain: &Chain, events: &[&Event], signing: Signing) -> Option<Vec<Bytes>> {
     let (identity, keys) = (chain.identity(), chain.keys());
     let (channel, namespace) = (identity.channel_id(), identity.namespace());

@@ -1,6 +1,6 @@
 //! The routes that submit events. A request that gets a 4xx has left no record.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Json,
@@ -15,7 +15,7 @@ use selvage_event::{
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain, Submission};
-use selvage_serve::api::{Access, Caller, Error, Path, Query, budget::Reservation};
+use selvage_serve::api::{Access, Error, Path, Query, budget::Reservation};
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
     batcher::Single,
     body,
     dry_run::{self, Submitted},
-    intake::{Intake, NEWER_FIELDS_LEVEL, Prepared, Signing, Unwrapped, split},
+    intake::{EXTENDED_EVENTS_LEVEL, Intake, Prepared, Signing, Unwrapped, split},
     offload::offload,
     spans::RequestSpans,
     tracker::Tracker,
@@ -92,8 +92,7 @@ async fn submit(
     let chain = api.chain_for_sender(name, &head.extensions)?;
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
-    let (intake, caller) =
-        (Intake::new(&chain, &head)?, head.extensions.get::<Arc<Caller>>().cloned());
+    let intake = Intake::new(&chain, &head)?;
     drop(head);
 
     let outcome = if dry_run || body.len() > INLINE_BYTES_MAX {
@@ -102,20 +101,21 @@ async fn submit(
         let event = if is_small { prepare() } else { Box::pin(offload(prepare)).await }?;
         Box::pin(submit_alone(&chain, &tracker, event, share, dry_run, spans)).await?
     } else {
-        let event = intake.validate_single(&body, form)?;
+        let (event, party) = (intake.validate_single(&body, form)?, intake.party());
         drop((intake, body));
         if event.refusal_if_new.is_some() || event.event.correction.is_some() {
             Box::pin(submit_alone(&chain, &tracker, event.wrap(&chain)?, share, false, spans))
                 .await?
         } else {
             if event.needs_level {
-                Box::pin(tracker.in_time(chain.require_format_level(NEWER_FIELDS_LEVEL))).await?;
+                Box::pin(tracker.in_time(chain.require_format_level(EXTENDED_EVENTS_LEVEL)))
+                    .await?;
             }
             let Unwrapped { event, values, .. } = event;
             let (id, mut submission) =
                 (event.id.clone(), Submission::with_values(Bytes::new(), values));
             spans.trace_event(&id, &mut submission);
-            let batched = api.submit_in_batch(&chain, Single { event, submission, caller, share });
+            let batched = api.submit_in_batch(&chain, Single { event, submission, party, share });
             let admission = tracker.limit(batched).await.transpose()?;
             acknowledge(&chain, &tracker, id, admission)?
         }
@@ -126,8 +126,7 @@ async fn submit(
         true => Box::pin(tracker.track_one(outcome, dry_run)).await?,
         false => (StatusCode::OK, outcome),
     };
-    let (rules_read_entity, erasable, lists) = Default::default();
-    Ok((status, Submitted { outcome, dry_run, rules_read_entity, erasable, lists }))
+    Ok((status, Submitted::new(outcome, dry_run)))
 }
 
 /// Submits an event that does not fit a batch, or predicts its outcome in a dry run.
@@ -210,14 +209,15 @@ async fn submit_all(
     };
     drop((turn, share));
     let status = tracker.track(&mut results, dry_run).await;
-    let rules_read_entity = dry_run && chain.rules().is_none_or(|rules| rules.names_entity());
-    let erasable = if dry_run { chain.always_erasable() } else { Vec::new() };
-    let outcome = bulk_response(results)?;
-    let lists = match dry_run && outcome.accepted == 0 {
-        true => dry_run::ErasableLists::of(&chain, &tracker).await?,
-        false => Default::default(),
-    };
-    Ok((status, Json(Submitted { outcome, dry_run, rules_read_entity, erasable, lists })))
+    let mut submitted = Submitted::new(bulk_response(results)?, dry_run);
+    if dry_run {
+        submitted.rules_read_entity = chain.rules().is_none_or(|rules| rules.names_entity());
+        submitted.erasable = chain.always_erasable();
+        if submitted.outcome.accepted == 0 {
+            submitted.lists = dry_run::ErasableLists::of(&chain, &tracker).await?;
+        }
+    }
+    Ok((status, Json(submitted)))
 }
 
 /// Makes the checks that need the chain: the format level for newer fields, and whether an event that is
@@ -228,7 +228,7 @@ async fn check_with_chain(
     events: &mut [Result<Prepared, Error>],
 ) -> Result<(), Error> {
     if events.iter().flatten().any(|event| event.needs_level) {
-        tracker.in_time(chain.require_format_level(NEWER_FIELDS_LEVEL)).await?;
+        tracker.in_time(chain.require_format_level(EXTENDED_EVENTS_LEVEL)).await?;
     }
     for place in events {
         let Ok(event) = place else { continue };
