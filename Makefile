@@ -1,4 +1,4 @@
-.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive simulate chaos sweep fuzz overload e2e upgrade upgrade-cluster constant-time interop lint lint-clients crds
+.PHONY: build dist demo sdk test test-clients test-console console-costs telemetry witnesses archive simulate chaos soak sweep fuzz mutants overload e2e upgrade upgrade-cluster constant-time interop lint lint-clients crds
 
 # Builds the optimised programs in target/release.
 build:
@@ -92,14 +92,22 @@ archive:
 SEEDS ?= 0..1000
 simulate:
 	scripts/install-tools build
-	SELVAGE_MAKE_SIMULATE=1 SELVAGE_SEEDS=$(SEEDS) cargo test --locked -p selvage-ordering --lib \
-		--config profile.dev.package.selvage-ordering.opt-level=2 no_seed -- --nocapture
+	SELVAGE_MAKE_SIMULATE=1 SELVAGE_SEEDS=$(SEEDS) cargo test --locked --profile simulate -p selvage-ordering --lib \
+		no_seed -- --nocapture
 
 # Runs every service as a process, and injects FAULTS faults. `make test` injects each kind once.
 FAULTS ?= 200
 chaos:
 	scripts/install-tools test
 	SELVAGE_FAULTS=$(FAULTS) cargo test --locked --workspace --test it chaos:: -- --nocapture
+
+# Runs the optimised services for MINUTES under a steady load with faults, and compares the end with the start.
+MINUTES ?= 60
+soak: build
+	scripts/install-tools test
+	tools=$$(scripts/install-archive-tools):$$(scripts/install-witness-tools) && \
+		PATH="$$tools:$$PATH" SELVAGE_BIN="$(CURDIR)/target/release/selvage" SELVAGE_MINUTES=$(MINUTES) \
+		cargo test --locked --workspace --test soak -- --nocapture
 
 # Damages each file of a data directory in turn. FILES selects the files whose paths contain it.
 # `make test` tries a sample.
@@ -159,7 +167,7 @@ lint: lint-clients
 	scripts/install-tools lint
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses --test archive -- -D warnings
+	cargo clippy --locked --workspace --test cluster --test telemetry --test upgrade --test witnesses --test archive --test soak -- -D warnings
 	PATH="$$PATH:$$(scripts/install-lint-tools cargo-deny)" cargo deny --locked check licenses sources
 	e2e/lint
 	scripts/check-links

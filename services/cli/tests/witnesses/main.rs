@@ -8,40 +8,22 @@
 mod replicas;
 #[path = "../it/log/rig.rs"]
 mod rig;
+mod witness;
 
-use std::{fs, path::Path, process::Stdio};
+use std::{fs, path::Path};
 
 use selvage_client::rest::LogStatus;
-use selvage_testkit::{Process, eventually, within};
+use selvage_testkit::{Process, eventually};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    process::{Child, Command},
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use self::{
+    replicas::Load,
+    rig::Rig,
+    witness::{RUN_WITNESS, Witness},
 };
 
-use self::{replicas::Load, rig::Rig};
-
-const RUN_WITNESS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/run-witness");
 const VERIFIER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/witnesses/verify");
-
-/// A real witness, which stops when this is dropped.
-struct Witness {
-    script: Child,
-    url: String,
-    key: String,
-}
-
-impl Witness {
-    async fn start(kind: &str, log_key: &str) -> Self {
-        let mut script = Command::new(RUN_WITNESS);
-        script.arg(kind).env("LOG_KEY", log_key).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut script = script.spawn().unwrap();
-        let mut lines = BufReader::new(script.stdout.take().unwrap()).lines();
-        let line = within("a witness", lines.next_line()).await.unwrap().unwrap();
-        let (url, key) = line.split_once(' ').unwrap();
-        Self { script, url: url.into(), key: key.into() }
-    }
-}
 
 /// Starts a chain with both witnesses. Also returns the flags that demand their cosignatures.
 async fn start(replicas: usize) -> (Rig, [Witness; 2], String) {

@@ -40,11 +40,25 @@ impl Process {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// Returns the process's resident memory, in bytes.
+    pub fn memory(&self) -> usize {
+        self.bytes_in_status("VmRSS:")
+    }
+
     /// Returns the process's peak resident memory, in bytes.
     pub fn peak_memory(&self) -> usize {
+        self.bytes_in_status("VmHWM:")
+    }
+
+    fn bytes_in_status(&self, label: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
         kib.unwrap().trim().parse::<usize>().unwrap() << 10
+    }
+
+    /// Returns how many files and sockets the process has open.
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
     }
 
     /// Sends SIGKILL, and waits for the process to end.
