@@ -58,22 +58,27 @@ impl Chain<'_> {
         // Each new event takes the place of an older one among the latest events. All pages of such
         // a search therefore cover the same blocks, and its cursors name the last of those.
         let is_pinned = filter.latest;
+        let mut sequences = 0..self.events;
         if let Some(cursor) = cursor {
             let events = self.check_cursor(cursor).await?;
-            // Going back, a window may end after the last event.
-            if cursor.sequence
-                >= events + u64::from(matches!((order, &window), (Order::Descending, Some(_))))
-            {
+            // How many events precede the point at which the previous page ended.
+            let boundary = match order {
+                Order::Ascending => cursor.sequence.wrapping_add(1),
+                Order::Descending => cursor.sequence,
+            };
+            // Going back, only a window can end after the last event.
+            let names_an_event = matches!((order, &window), (Order::Descending, None));
+            if boundary > events || (boundary == events && names_an_event) {
                 return Err(foreign(cursor));
-            } else if is_pinned {
+            }
+            if is_pinned {
                 (self.height, self.events) = (cursor.block + 1, events);
             }
+            sequences = match order {
+                Order::Ascending => boundary..self.events,
+                Order::Descending => 0..boundary,
+            };
         }
-        let mut sequences = match (cursor, order) {
-            (None, _) => 0..self.events,
-            (Some(cursor), Order::Ascending) => cursor.sequence + 1..self.events,
-            (Some(cursor), Order::Descending) => 0..cursor.sequence,
-        };
         // The position and the block from which the search continues after the window.
         let mut after_window = None;
         if let Some(Range { start, end }) = window {
@@ -81,7 +86,7 @@ impl Chain<'_> {
             sequences = first..self.events_before(end).await?.min(sequences.end).max(first);
             after_window = match order {
                 Order::Ascending => {
-                    (end < self.height).then(|| (sequences.end.saturating_sub(1), end))
+                    (end < self.height).then(|| (sequences.end.wrapping_sub(1), end))
                 }
                 Order::Descending => start.checked_sub(1).map(|block| (first, block)),
             };

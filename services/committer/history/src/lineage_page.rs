@@ -27,7 +27,8 @@ pub(crate) async fn page(
         return Err(unknown(&chain, &entity));
     }
     if let Some(cursor) = cursor {
-        (chain.height, chain.events) = (cursor.block + 1, chain.check_cursor(cursor).await?);
+        chain.events = chain.check_cursor(cursor).await?;
+        chain.height = cursor.block + 1;
     }
     let head = (reader::block(chain.snapshot, chain.height - 1).await?.hash, chain.events);
     let start = Start { entity: entity.clone(), direction, entity_prefixes, head };

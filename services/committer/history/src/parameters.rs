@@ -85,6 +85,7 @@ pub(crate) enum AsOf {
 #[derive(Clone, Copy)]
 pub(crate) struct Cursor {
     pub(crate) block: u64,
+    /// It is `u64::MAX` if a window has ended before the chain's first event.
     pub(crate) sequence: u64,
     pub(crate) hash: [u8; 4],
 }
@@ -154,7 +155,7 @@ impl Cursor {
     fn parse(text: &str) -> Option<Self> {
         let (block, rest) = text.split_once('.')?;
         let (sequence, rest) = rest.split_once('.')?;
-        // A fourth part is for the SubChain.
+        // A fourth part tells the SubChain at which block the next window starts.
         let (digits, next_block) = rest.split_once('.').unwrap_or((rest, "0"));
         next_block.parse::<u64>().ok()?;
         let hash = hex::decode(digits).ok()?.try_into().ok()?;

@@ -94,7 +94,10 @@ async fn lineage_pages_through_a_wide_split_and_ends_in_a_cycle(mut fixture: Fix
     ] {
         fixture.get(&format!("entities/LOT/lineage?{query}")).await.refusal(422, words);
     }
-    fixture.get("entities/LOT/lineage?cursor=1.1.00000000").await.refusal(409, "cursor");
+    for block in [1, u64::MAX] {
+        let path = format!("entities/LOT/lineage?cursor={block}.1.00000000");
+        fixture.get(&path).await.refusal(409, "cursor");
+    }
     fixture
         .get(&format!("entities/{}/lineage", "x".repeat(5000)))
         .await

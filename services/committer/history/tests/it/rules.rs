@@ -241,7 +241,8 @@ async fn windows_of_erasable_matches_add_up_to_the_whole_answer(mut fixture: Fix
                 let next = cursor.as_deref().map(|it| SearchContext::next_block(it).unwrap());
                 let window = match (order, next.map_or(context.height, |next| next + 1)) {
                     ("desc", end) => end.saturating_sub(width).max(first)..end,
-                    _ => next.unwrap_or(first)..next.unwrap_or(first) + width,
+                    // The first of the narrow windows ends before the chain's first event.
+                    _ => next.unwrap_or(0)..next.unwrap_or(0) + width,
                 };
                 let window = if window.start == first { 0..window.end } else { window };
                 let blocks = [first, first + 3].into_iter().filter(|it| window.contains(it));
