@@ -254,7 +254,8 @@ fn link_terms(record: &Record, event: &Json) -> Vec<(Term, i64)> {
     terms
 }
 
-/// Returns the terms of everything but an event's details, its inputs, and the state that it gives its entity.
+/// Returns the terms of everything but an event's details, its inputs, and the state that it gives
+/// its entity.
 fn field_terms(record: &Record) -> Vec<(Term, i64)> {
     let mut terms = Vec::with_capacity(9);
     terms.push((Term::event_type(&record.event_type), 0));

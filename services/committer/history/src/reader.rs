@@ -15,7 +15,7 @@ use crate::{
 
 /// How many posting lists [`read_back`] takes at a time over all entities, unless they are very many.
 const READ_ROWS_MAX: usize = 1024;
-/// How many of an entity's posting lists a read with `as_of` takes at a time.
+/// How many of an entity's posting lists a read with `as_of` takes at first.
 const AS_OF_ROWS: usize = 4;
 
 /// What the index holds about a block.
@@ -80,22 +80,13 @@ pub(crate) async fn state_at(
         return Ok(None);
     };
     let bound = batch.value.try_into().map_err(|_| Error::unusable("the timeline is malformed"))?;
-    let mut end = events.min(u64::from_be_bytes(bound));
-    let term = Term::entity(entity, true);
-    loop {
-        let rows = snapshot.scan_one(term.keys(0..end), Order::Descending, AS_OF_ROWS).await?;
-        for row in &rows {
-            let postings = postings::decode(row)?;
-            let mut steps = postings.iter().map(Step::of);
-            if let Some(known) = steps.rfind(|it| it.sequence < end && it.known_at <= micros) {
-                return Ok(Some(known.state()));
-            }
-            end = postings[0].sequence;
-        }
-        if rows.len() < AS_OF_ROWS {
-            return Ok(None);
-        }
-    }
+    let (unread, mut state) = ([(entity, events.min(u64::from_be_bytes(bound)))], None);
+    let visit = |_: usize, step: Step| {
+        state = (step.known_at <= micros).then(|| step.state());
+        state.is_none()
+    };
+    read_back(snapshot, &unread, AS_OF_ROWS, visit).await?;
+    Ok(state)
 }
 
 /// Passes each entity's committed events before a sequence number to `visit`, newest first, with the

@@ -16,7 +16,7 @@ use selvage_task::blocking;
 use crate::{
     batch::{Batch, Unmerged},
     indexer::append_batch,
-    keys,
+    keys, reader,
     record::Record,
     store::{Error, Order, Position, Row, Snapshot, Store, Write as Changes},
 };
@@ -116,10 +116,8 @@ pub(super) fn events(snapshot: &Snapshot) -> impl Stream<Item = Result<(i64, Rec
     let pages = stream::iter((0..count).step_by(READ_ITEMS))
         .then(move |first| snapshot.records((first..count).take(READ_ITEMS).collect(), true));
     let records = pages.map_ok(|page| stream::iter(page).map(Ok::<_, Error>)).try_flatten();
-    records.and_then(move |mut record| async move {
-        if record.json.is_none() {
-            record.json = Some(snapshot.large_json(record.sequence).await?);
-        }
+    records.and_then(move |record| async move {
+        let record = reader::with_json(snapshot, record).await?;
         Ok((record.sequence as i64, record))
     })
 }
