@@ -16,7 +16,7 @@ use kube::{
     runtime::reflector::{ObjectRef, Store},
 };
 use parking_lot::Mutex;
-use selvage_telemetry::trace::{self};
+use selvage_telemetry::trace;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{sync::OnceCell, time::timeout};

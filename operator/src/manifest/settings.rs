@@ -22,8 +22,7 @@ const TLS: &str = "tls";
 const REST: &str = "rest";
 
 /// Serializes the settings that differ from their defaults. A setting that a release adds therefore
-/// changes no file and restarts no pod, and a pinned image never sees a setting that it does not
-/// know.
+/// changes no file and restarts no pod, as long as it has its default value.
 pub(crate) fn config_file<T: Serialize + Default>(settings: &T) -> String {
     let changes = difference(json!(settings), &json!(T::default()));
     serde_json::to_string_pretty(&changes).expect("a value is JSON")

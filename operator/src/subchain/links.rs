@@ -96,8 +96,7 @@ pub(super) fn mount(owner: &Owner, spec: &SubChainSpec) -> Option<Mount> {
     if let Some(zk) = &spec.certification.zk {
         mount = mount.key(VERIFICATION_KEY, &verification_key(zk));
     }
-    (spec.anchor.is_some() || !spec.peers.is_empty() || spec.certification.zk.is_some())
-        .then_some(mount)
+    Some(mount).filter(Mount::has_files)
 }
 
 pub(super) fn anchor(builder: Builder, anchor: &Anchor) -> Result<config::Anchor, Problem> {

@@ -216,6 +216,8 @@ fn lost_key(identity: &Identity, config: &ChannelConfig) -> Option<Problem> {
     Some(Problem::new(IDENTITY_OUTDATED, message))
 }
 
+/// Returns the first role whose key in force `identity` lacks.
+///
 /// The cluster key is left out, because a restored chain runs on a later one than its config names.
 /// So is a key of which the identity has no generation, as its user has chosen to keep it elsewhere.
 fn missing_role(identity: &ChainIdentity, config: &ChannelConfig) -> Option<KeyRole> {

@@ -62,7 +62,7 @@ fn a_backup_is_checked_apart_from_its_runs_unless_its_image_cannot_do_that() {
     };
     assert_eq!(names(json!({}), Value::Null), ["c-backup", "c-check-claim"]);
     assert_eq!(names(json!({"enabled": false}), Value::Null), ["c-backup"]);
-    assert_eq!(names(json!({}), json!("0.0.9")), ["c-backup"]);
+    assert_eq!(names(json!({}), json!("0.1.0")), ["c-backup"]);
     assert_eq!(names(json!({"enabled": true}), json!("nightly")).len(), 2);
 
     let longest = "n".repeat(crate::api::NAME_LENGTH_MAX);
@@ -109,7 +109,7 @@ fn a_sidecar_keeps_every_block_unless_its_chain_has_an_archive_or_its_spec_has_a
     assert_eq!(kept(json!({}), None), None);
     assert_eq!(kept(json!({}), Some(1 << 30)), Some(1 << 30));
     assert_eq!(kept(json!({}), Some(1 << 40)), Some(5 << 30));
-    assert_eq!(kept(json!({"version": "0.0.9"}), Some(1 << 30)), None);
+    assert_eq!(kept(json!({"version": "0.1.0"}), Some(1 << 30)), None);
     assert_eq!(kept(bound("All"), Some(1 << 30)), None);
     assert_eq!(kept(bound("2Gi"), None), Some(2 << 30));
 

@@ -161,6 +161,8 @@ fn a_chain_is_served_only_by_pods_whose_image_can_do_that() {
     for (spec, has_state, has_history) in [
         (json!({}), true, true),
         (json!({"history": {"enabled": false}}), true, false),
+        (json!({"version": "0.1.0"}), false, false),
+        (json!({"image": "mirror:5000/selvage:0.2.0"}), true, true),
         (json!({"version": "0.10.0"}), true, true),
         (json!({"image": "mirror:5000/selvage:v0.1.1-debug@sha256:00"}), true, true),
         (json!({"image": "mirror:5000/selvage:0.1.0"}), false, false),
