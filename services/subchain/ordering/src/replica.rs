@@ -1,6 +1,8 @@
 //! [`Replica`], which is one run of a chain in this process, from opening its files until a failure
 //! or a shutdown.
 
+mod archive_copy;
+mod archive_ownership;
 mod archiving;
 mod clock_sync;
 mod compaction;

@@ -65,15 +65,18 @@ pub(crate) struct ValueStore {
     segment_bytes: u32,
     files: OnceLock<Files>,
     archive: Option<ValueCache>,
-    /// All values before the first of these blocks are pruned, and none from the second on.
+    /// All values before this block are pruned.
     unpruned_start: AtomicU64,
+    /// No value from this block on is pruned.
     pruned_end: AtomicU64,
     /// The values before this block are about to be pruned.
     announced_end: AtomicU64,
     /// A block whose object in the archive was found missing or damaged, and the cause.
     archive_fault: Mutex<Option<(u64, String)>>,
-    /// Blocks of which the archive has an erased value, or would if a lost object were put back.
+    /// The blocks in which a read has found that the archive still has an erased value.
     pub(crate) unerased: Mutex<BTreeSet<u64>>,
+    /// The blocks whose objects were lost when this replica last wrote to the archive.
+    pub(crate) archive_gaps: Mutex<Vec<Range<u64>>>,
     /// The deletions in the records before this one are all swept. Writers hold this lock.
     swept: Mutex<u64>,
     /// The values that are deleted but may still be in the files, by block.
@@ -127,6 +130,7 @@ impl ValueStore {
             announced_end: AtomicU64::new(0),
             archive_fault: Mutex::default(),
             unerased: Mutex::default(),
+            archive_gaps: Mutex::default(),
             swept: Mutex::default(),
             unswept: RwLock::default(),
             damage: watch::Sender::default(),

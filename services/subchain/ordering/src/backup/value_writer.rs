@@ -21,7 +21,7 @@ const OBJECT_BYTES_MAX: usize = 1 << 20;
 /// Adds a chain's new values to a copy, and carries out its new erasures there. It must finish before
 /// any new block is added, so that the copy never has a block without its values and deletions.
 pub struct ValueWriter {
-    /// The objects that stay, and as `superseded` those that go at the end.
+    /// The copy's objects. [`Self::finish`] deletes the superseded ones.
     objects: ValueObjects,
     /// The records after those objects.
     tail: ValueBatch,
@@ -126,7 +126,7 @@ impl ValueWriter {
         if self.tail.encoded_len() >= self.object_bytes { self.flush() } else { Ok(()) }
     }
 
-    /// Makes the copy lose the values that are erased in `record`, if it still has them.
+    /// Erases the values that are erased in `record` from the copy too, if it still has them.
     pub(crate) fn erase_again(&mut self, record: &Values) {
         for value in record.values.iter().filter(|value| !value.erased_by.is_empty()) {
             let (digests, erased_by) = (vec![value.digest.clone()], value.erased_by.clone());
@@ -135,10 +135,11 @@ impl ValueWriter {
         }
     }
 
-    /// Returns the blocks with erased values whose object is lost, and might be put back.
-    pub(crate) fn unreachable(&self) -> Vec<u64> {
-        let blocks = self.erased.range(..self.tail.start).map(|(block, _)| *block);
-        blocks.filter(|block| self.objects.position(*block).is_none()).collect()
+    /// Returns the ranges of blocks whose objects are lost and cannot be written again.
+    pub(crate) fn gaps(&self) -> Vec<Range<u64>> {
+        let ends = [0].into_iter().chain(self.objects.current.iter().map(|it| it.end));
+        let starts = self.objects.current.iter().map(|it| it.start).chain([self.tail.start]);
+        ends.zip(starts).map(|(end, start)| end..start).filter(|gap| !gap.is_empty()).collect()
     }
 
     /// Writes the rest, replaces the objects that hold erased values, and deletes the old ones.

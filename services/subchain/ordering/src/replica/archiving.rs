@@ -7,7 +7,7 @@
 
 use std::{convert::Infallible, future::pending, mem, sync::Arc, time::Duration};
 
-use selvage_archive::{self as archive, Archive, Contents, Kind, Ownership, ValueObjects, Writer};
+use selvage_archive::{self as archive, Archive, Contents, Kind, ValueObjects};
 use selvage_core::{Head, id_of, level};
 use selvage_event::RESTORE_ID_PREFIX;
 use selvage_proto::selvage::v1::{ArchiveStatus, raft::Snapshot};
@@ -15,8 +15,8 @@ use selvage_task::blocking;
 use selvage_telemetry::Causes;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Replica, value_pruning::ValuePruning};
-use crate::{Error, backup::ValueWriter, ledger::ReplicaLedger};
+use super::{Replica, archive_copy::copy, value_pruning::ValuePruning};
+use crate::{Error, ledger::ReplicaLedger};
 
 /// The longest pause after a round that has failed, or has found no leader.
 const RETRY_PAUSE: Duration = Duration::from_secs(3);
@@ -28,15 +28,6 @@ const SEGMENTS_MAX: usize = 8;
 const SCRUB_INTERVAL: Duration = Duration::from_secs(600);
 /// After a start, a replica checks this many, because the archive may have been moved incompletely.
 const FIRST_SCRUB_PACKS: usize = 16;
-/// How many packs the records of one segment fill.
-const PACKS_PER_SEGMENT: u64 = 8;
-
-/// Every replica looks for another chain's claim to the archive at least this often.
-const DEFENCE_INTERVAL: Duration = Duration::from_secs(5);
-/// A claim must stay open for this many of the owner's looks, and for [`DEFENCE_INTERVAL`] more.
-const DEFENCE_LOOKS: u32 = 5;
-/// The owners are listed again after this many looks, because an administrator may have deleted them.
-const LOOKS_PER_LISTING: usize = 60;
 
 /// What the rounds have found.
 #[derive(Default)]
@@ -48,7 +39,7 @@ pub(super) struct Findings {
     /// A height that the archive has not reached, and since when the replica has had it.
     awaited: Option<(u64, Instant)>,
     /// The number of the open claim to the archive, and since when the replica has known of it.
-    claim: Option<(u64, Instant)>,
+    pub(super) claim: Option<(u64, Instant)>,
     /// Why the last round failed.
     problem: Option<String>,
 }
@@ -67,53 +58,6 @@ impl Replica {
             never = self.run_rounds(archive) => never,
             never = self.refuse_claims(archive) => never,
         }
-    }
-
-    /// Refuses other chains' claims to the archive. It does not wait for a round, or for a leader.
-    async fn refuse_claims(&self, archive: &Arc<Archive>) -> Infallible {
-        let (mut known, mut looks) = (None::<Ownership>, 0_usize);
-        loop {
-            let (archive, founder) = (Arc::clone(archive), self.peers.founder());
-            looks += 1;
-            let earlier =
-                known.filter(|it| it.is_with(founder) && !looks.is_multiple_of(LOOKS_PER_LISTING));
-            // The rounds report a bucket that fails.
-            known = blocking(move || {
-                let ownership = match earlier {
-                    Some(mut it) => it.refresh().map(|()| it).ok()?,
-                    None => archive.ownership().ok()?,
-                };
-                ownership.defend(founder).ok().map(|()| ownership)
-            })
-            .await;
-            sleep(self.defence_interval()).await;
-        }
-    }
-
-    fn defence_interval(&self) -> Duration {
-        self.ledger.setup.config.archive.interval.0.min(DEFENCE_INTERVAL)
-    }
-
-    /// Returns whether the chain owns the archive, which must be a prefix of it. If another chain does,
-    /// it claims the archive, and takes it over once that chain has stayed silent for long enough.
-    async fn own_archive(&self, archive: &Arc<Archive>) -> Result<bool, Error> {
-        let (archive, founder) = (Arc::clone(archive), self.peers.founder());
-        let patience = DEFENCE_INTERVAL + DEFENCE_LOOKS * self.defence_interval();
-        let (known, now) = (self.archive_findings.lock().claim, Instant::now());
-        let (is_owner, open) = blocking(move || {
-            let mut open = None;
-            let waited = |number| {
-                let since = known.filter(|it| it.0 == number).map(|it| it.1);
-                open = Some((number, since));
-                since.map_or(Duration::ZERO, |since| now - since)
-            };
-            let is_owner = archive.ownership()?.acquire(founder, patience, waited)?;
-            Ok::<_, archive::Error>((is_owner, open))
-        })
-        .await?;
-        self.archive_findings.lock().claim =
-            open.map(|(number, since)| (number, since.unwrap_or_else(Instant::now)));
-        Ok(is_owner)
     }
 
     async fn run_rounds(&self, archive: &Arc<Archive>) -> Infallible {
@@ -206,17 +150,18 @@ impl Replica {
                 check(it, &contents, outlined.unwrap_or_default()).map(|()| contents)
             })
             .await?;
+        let is_writer = state.is_some();
         if let Some((state, values)) = state {
-            if !self.own_archive(archive).await? {
+            if !self.acquire_archive(archive).await? {
                 return Ok(Next::Soon);
             }
             contents = self.use_archive(move |it| copy(it, contents, values, state)).await?;
         }
         self.note_height(contents.count(Kind::Blocks));
         self.archive_findings.lock().purged_height = contents.purged_height();
-        // A chain that does not own the archive may need another URL, and for that all its blocks.
-        let (archive, founder) = (Arc::clone(archive), self.peers.founder());
-        if !blocking(move || archive.ownership()).await?.is_with(founder) {
+        // A chain that does not own the archive prunes nothing, because it would need all its blocks
+        // to start an archive of its own.
+        if !is_writer && !self.owns_archive(archive).await? {
             return Ok(Next::AfterInterval);
         }
 
@@ -321,50 +266,4 @@ fn check(ledger: &ReplicaLedger, contents: &Contents, outlined: u64) -> Result<(
         packed if packed < outlined => Err(contents.archive().missing(Kind::Blocks, packed).into()),
         _ => ledger.chain_store.require_prefix(contents),
     }
-}
-
-/// Adds the records up to `state` to the archive, and then `state` itself. Performs blocking I/O.
-fn copy(
-    ledger: &ReplicaLedger,
-    contents: Contents,
-    values: ValueObjects,
-    state: Snapshot,
-) -> Result<Contents, Error> {
-    let (setup, extent) = (&ledger.setup, state.extent.unwrap_or_default());
-    let pack_bytes = setup.config.archive.segment_bytes.0 / PACKS_PER_SEGMENT;
-    let genesis = Head::of(setup.identity.genesis());
-    let mut writer = Writer::new(contents, &genesis.hash, pack_bytes as usize)?;
-    let (blocks, pruned_end) = (writer.count(Kind::Blocks), ledger.chain_store.values.pruned_end());
-    let mut values = ValueWriter::for_archive(
-        values,
-        blocks,
-        &state,
-        pack_bytes as usize,
-        pruned_end,
-        |blocks| ledger.chain_store.values.has_pruned(blocks),
-    )?;
-    while let Some(blocks) = values.wanted() {
-        let batch = Some(ledger.chain_store.values.whole_batch(blocks)?);
-        values.add(batch.filter(|_| !ledger.halt.token.is_cancelled()).ok_or(Error::Cancelled)?)?;
-    }
-    // An object that was lost, or an old version of one, may have been put back after an erasure.
-    let unerased = ledger.chain_store.values.unerased.lock().clone();
-    for block in &unerased {
-        values.erase_again(&ledger.chain_store.values.record(*block)?);
-    }
-    let unreachable = values.unreachable();
-    values.finish()?;
-    {
-        let mut left = ledger.chain_store.values.unerased.lock();
-        left.retain(|block| !unerased.contains(block));
-        left.extend(unreachable);
-    }
-    for (kind, end) in [(Kind::Rejections, extent.rejections), (Kind::Blocks, extent.blocks)] {
-        for number in writer.count(kind)..end {
-            let record = ledger.chain_store.record(kind, number)?;
-            let record = record.filter(|_| !ledger.halt.token.is_cancelled());
-            writer.push(kind, record.ok_or(Error::Cancelled)?)?;
-        }
-    }
-    Ok(writer.commit(state)?)
 }

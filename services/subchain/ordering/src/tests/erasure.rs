@@ -1,6 +1,7 @@
 //! Tests of where erasable values are kept, of what rules see of them, and of their erasure.
 
 mod pruning;
+mod value_writer;
 
 use std::time::Duration;
 

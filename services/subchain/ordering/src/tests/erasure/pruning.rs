@@ -154,7 +154,7 @@ async fn large_values_go_before_their_blocks_and_a_retry_is_still_recognised() {
 #[tokio::test(crate = "sandboxed", start_paused = true)]
 async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_object() {
     let bucket = MemoryBucket::default();
-    let nodes = archiving(1, &bucket);
+    let mut nodes = archiving(1, &bucket);
     let chain = nodes[0].up().await;
     for ids in [&["first", "beside"][..], &["second"]] {
         deliver(&chain, ids.iter().map(|id| personal(id, id)).collect()).await;
@@ -180,10 +180,13 @@ async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_obj
         assert!(chain.status().archive.unwrap().problem.contains(fault));
         bucket.objects().remove(&path);
     }
-    // An erasure that cannot reach the lost object is carried out once that is back.
+    // An erasure that cannot reach the lost object is carried out once that is back, even by a leader
+    // that has started since the erasure.
     chain.erase(&plan, Default::default()).await;
     deliver(&chain, vec![personal("third", "third")]).await;
     bury(&nodes, "third").await;
+    let chain = nodes[0].restart().await;
+    sleep(A_WHILE).await;
     bucket.objects().insert(path, intact);
     sleep(A_WHILE).await;
     assert!(!archived(&bucket, &secret("first")));
