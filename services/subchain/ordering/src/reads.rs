@@ -36,8 +36,7 @@ impl Chain {
         after: Option<Height>,
         limit: usize,
     ) -> Result<Vec<(Height, Event)>, Unavailable> {
-        let (replica, entity) = (self.replica()?, entity.to_owned());
-        replica.catch_up(self.leader_timeout()).await?;
+        let (replica, entity) = (self.synced_replica().await?, entity.to_owned());
         replica
             .ledger
             .read(move |ledger| ledger.chain_store.trace(&entity, after, limit, false))

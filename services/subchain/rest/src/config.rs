@@ -8,7 +8,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost::Message;
 use selvage_api::{ChainConfig, ConfigChange, KeyInForce};
-use selvage_event::{Event, Object, json};
+use selvage_event::{Event, json};
 use selvage_identity::{Change, KeyRole, member_of};
 use selvage_ledger::{BlockNumber, block, stamp};
 use selvage_ordering::{Chain, ReconfigureError, config_event_id};
@@ -21,6 +21,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{
     Api, body,
     error::{invalid, retry_later, unavailable},
+    object,
 };
 
 /// The limit on a body. It fits the largest config in base64.
@@ -150,10 +151,7 @@ async fn read<T: DeserializeOwned>(request: Request, fields: &[&str]) -> Result<
     let (parts, body) = request.into_parts();
     let (body, _share) = body::read(body, &parts.headers, BODY_BYTES_MAX).await?;
     let text = json::decode(&body).map_err(invalid)?;
-    Object::parse(&text, fields).map_err(invalid)?;
-    let malformed = |error: serde_json::Error| format!("{:.400}", error.to_string());
-    serde_json::from_str(&text)
-        .map_err(|error| Violation::new("value_error", ["body"], malformed(error)).into())
+    object::parse(&text, fields)
 }
 
 fn refusal(error: ReconfigureError) -> Error {

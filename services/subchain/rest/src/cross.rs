@@ -9,7 +9,7 @@ use axum::{
     http::{Extensions, StatusCode, request::Parts},
 };
 use selvage_api::{Status as EventStatus, Transaction, TransactionStatus};
-use selvage_event::{Event, Object, Request, json, jws, limits::EVENT_BYTES_MAX};
+use selvage_event::{Event, Request, json, jws, limits::EVENT_BYTES_MAX};
 use selvage_ordering::{
     Admission, Chain, CrossChainTransaction, TransactionRequest, TransactionState,
 };
@@ -20,7 +20,7 @@ use serde_json::value::RawValue;
 use crate::{
     Api, admission, body, bounds,
     error::{bad_header, invalid, invalid_within},
-    intake,
+    intake, object,
     offload::offload,
     tracker::Tracker,
 };
@@ -136,11 +136,8 @@ fn proposal(chain: &Chain, head: &Parts, body: &[u8]) -> Result<TransactionReque
     }
     let access = Access::of(&head.extensions);
     let text = json::decode(body).map_err(invalid)?;
-    Object::parse(&text, &FIELDS).map_err(invalid)?;
     let Body { transaction_id, destination, event, destination_event } =
-        serde_json::from_str(&text).map_err(|error| {
-            Violation::new("value_error", ["body"], format!("{:.400}", error.to_string()))
-        })?;
+        object::parse(&text, &FIELDS)?;
     let id = match (transaction_id, intake::idempotency_key(head)?) {
         (Some(id), Some(key)) if id != key => {
             let message = "Input should equal the header Idempotency-Key, if both are sent";

@@ -11,7 +11,7 @@ use axum::{
 };
 use selvage_api::{Erasure, ErasureCopy, ErasureRequest, ErasureStatus, EventFields};
 use selvage_event::{
-    Event, Object,
+    Event,
     erasable::{self, ErasedFields},
     json,
     limits::{BULK_EVENTS_MAX, ERASABLE_MAX},
@@ -26,7 +26,7 @@ use crate::{
     Api, admission, body,
     error::{invalid, retry_later, unavailable},
     intake::submitter,
-    tracker,
+    object, tracker,
 };
 
 const FIELDS: [&str; 6] = ["event_ids", "entity_id", "search", "fields", "reason", "cursor"];
@@ -107,11 +107,8 @@ pub(crate) async fn get(
 /// Returns what a request selects, its empty plan, and whether it names the events or the details.
 fn parse(body: &[u8], dry_run: bool) -> Result<(Selection, ErasurePlan, bool), Error> {
     let text = json::decode(body).map_err(invalid)?;
-    Object::parse(&text, &FIELDS).map_err(invalid)?;
     let ErasureRequest { event_ids, entity_id, search, fields, reason, cursor } =
-        serde_json::from_str(&text).map_err(|error| {
-            Violation::new("value_error", ["body"], format!("{:.400}", error.to_string()))
-        })?;
+        object::parse(&text, &FIELDS)?;
     for (field, list, most) in
         [("event_ids", &event_ids, BULK_EVENTS_MAX), ("fields", &fields, ERASABLE_MAX)]
     {

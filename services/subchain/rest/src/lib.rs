@@ -26,6 +26,7 @@ mod error;
 mod feed;
 mod intake;
 mod log;
+mod object;
 mod offload;
 mod outcome;
 mod parent;

@@ -10,7 +10,7 @@ use axum::{
 };
 use selvage_api::ORDERING_ONLY_HEADER;
 use selvage_event::{Content, erasable::has_digests};
-use selvage_ledger::{BlockNumber, TxId};
+use selvage_ledger::TxId;
 use selvage_ordering::Verdict;
 use selvage_proof::Receipt;
 use selvage_serve::api::{Access, Error, Path, Query, budget};
@@ -106,8 +106,8 @@ pub(crate) async fn configs(
 ) -> Result<Response, Error> {
     let chain = api.chain(&name)?;
     budget::make_page(async {
-        // Asking for a block far past the end makes this replica catch up with the leader.
-        chain.block(BlockNumber(u64::MAX / 2)).await.map_err(unavailable)?;
+        // Asking for the height makes this replica catch up with the leader.
+        chain.height().await.map_err(unavailable)?;
         let path = chain.config_path().await.map_err(unavailable)?;
         let body = move || json!({"genesis_hash": path.genesis().hash(), "configs": path.blocks()});
         Ok(Json(offload(body).await).into_response())

@@ -1,4 +1,5 @@
-//! The tasks that remove erased values from a replica's files, and repair its value log.
+//! The tasks that maintain a replica's value log: removing erased values from the files, indexing
+//! terms, and finding and repairing damage.
 
 use std::{
     convert::Infallible,
@@ -134,8 +135,8 @@ impl Replica {
         repair.await?.then_some(())
     }
 
-    /// Fetches the records of `blocks` from any other member, or else from the archive. Also returns a height up to which they
-    /// reflect every erasure.
+    /// Fetches the records of `blocks` from any other member, or else from the archive. Also returns
+    /// a height up to which they reflect every erasure.
     async fn fetch_values(&self, blocks: Range<u64>) -> Option<(Vec<Values>, u64)> {
         let is_usable = |batch: &ValueBatch| {
             self.ledger.setup.archive.is_some()

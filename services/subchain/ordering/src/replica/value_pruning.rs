@@ -1,6 +1,6 @@
 //! The part of an archive round that prunes the replica's erasable values.
 //!
-//! Values go with their blocks. They also go earlier, if they alone take more than `keep-bytes`.
+//! Values are pruned together with their blocks, or earlier if they alone take more than `keep-bytes`.
 
 use std::{sync::Arc, time::Instant};
 
@@ -20,12 +20,13 @@ pub(super) struct ValuePruning {
     handled: u64,
     /// The block that was last announced as the end of a pruning, and when.
     announced: Option<(u64, Instant)>,
-    /// The last erasure that the archive is known to have carried out ends at this height.
+    /// The archive is known to have carried out the erasures in this many blocks.
     purged_height: u64,
 }
 
 impl Replica {
-    /// Checks `scrubs` random objects of values, and prunes. Returns whether more can go at once.
+    /// Checks `scrubs` random objects of values, and prunes. Returns whether the next round
+    /// should start at once, because more is due for pruning.
     pub(super) async fn prune_values(
         &self,
         contents: &Contents,
@@ -51,7 +52,8 @@ impl Replica {
         if limit <= start.max(pruning.handled) {
             return Ok(false);
         }
-        // Only whole objects are pruned, so that a lost one is either all here or not at all.
+        // Only whole objects are pruned, so that the replica has either all values of a lost object, and
+        // can write it again, or none.
         let objects = blocking(move || ValueObjects::list(archive.values())).await?;
         let ends = objects.current.iter().map(|object| object.end);
         let ends = Vec::from_iter(ends.filter(|end| (start + 1..=limit).contains(end)));

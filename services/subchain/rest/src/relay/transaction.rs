@@ -44,9 +44,9 @@ pub(crate) async fn transaction(
             return Err(Error::new(StatusCode::NOT_FOUND, message));
         }
     }
+    // The caller's limits have been applied above, so the query service is given none.
     let checked = Access::default();
-    let target = uri.path_and_query().expect("a request that matched a route has a path");
-    let direct = api.ask_query_service(&chain, &checked, target.clone(), &headers).await?;
+    let direct = api.ask_query_service(&chain, &checked, super::target(&uri), &headers).await?;
     if direct.status() != StatusCode::NOT_FOUND {
         return Ok(direct);
     }
