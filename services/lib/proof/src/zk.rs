@@ -18,14 +18,17 @@ pub use self::error::{FormatError, KeyError, ProofError};
 use self::groth16::{Key, Proof};
 
 /// The fields that the digest covers if the event has them. They are all the fields that a sender
-/// chooses, except those of a signature.
-const BOUND: [&str; 9] = [
+/// chooses, except those of a signature, and `erasable`, which the chain rewrites.
+const BOUND: [&str; 12] = [
     "event_id",
     "entity_id",
     "event_type",
     "details",
     "occurred_at",
     "expected_version",
+    "corrects",
+    "void",
+    "inputs",
     "details_cid",
     "details_nonce",
     "details_metadata",
