@@ -9,7 +9,6 @@
 //! Keys are 64-bit hashes and may collide, so the caller must check the record at each position
 //! that it gets.
 
-mod filter;
 mod memory;
 mod run;
 

@@ -11,6 +11,7 @@
 //! Internal to Selvage: this crate's Rust API may change in any release.
 
 mod blocks;
+mod bloom;
 mod directory;
 pub mod disk;
 mod error;
@@ -21,6 +22,7 @@ mod real_disk;
 pub mod table;
 
 pub use blocks::{BlockReader, BlockStore};
+pub use bloom::BloomFilter;
 pub use directory::Directory;
 pub use disk::Disk;
 pub use error::{Error, Result};

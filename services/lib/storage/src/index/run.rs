@@ -6,9 +6,8 @@
 
 use bytes::BufMut;
 
-use super::filter::{self, Filter};
 use crate::{
-    Directory, Format, Result,
+    BloomFilter, Directory, Format, Result,
     directory::OpenFile,
     disk::Access,
     format::{checksummed, verified},
@@ -20,6 +19,10 @@ const PAIR_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 const PAGE_PAIRS: usize = 128;
 const WRITE_BYTES: usize = 1 << 20;
+/// The filter has one word for this many pairs.
+const WORD_PAIRS: u64 = 5;
+/// A run that would need a larger filter has none, so that memory does not grow with the index.
+const FILTER_BYTES_MAX: u64 = 8 << 20;
 
 /// A key and one of its values.
 pub(super) type Pair = (u64, u64);
@@ -30,7 +33,7 @@ pub(super) struct Run {
     file: OpenFile,
     /// Each page's first pair, so that a search reads one page.
     fences: Vec<Pair>,
-    filter: Filter,
+    filter: BloomFilter,
 }
 
 impl Run {
@@ -45,14 +48,16 @@ impl Run {
         pairs_max: u64,
         mut sorted: impl Iterator<Item = Result<Pair>>,
     ) -> Result<Self> {
-        let (mut pairs, mut filter) = (0, Filter::for_pairs(pairs_max));
+        let (mut pairs, mut filter) = (0, empty_filter(pairs_max));
         directory.publish(&Self::name(id), |file| {
             let (mut written, mut buffer, mut fences) = (0, FORMAT.header(), Vec::new());
             loop {
                 let page = sorted.by_ref().take(PAGE_PAIRS).collect::<Result<Vec<_>>>()?;
                 let Some(first) = page.first() else { break };
                 fences.push(*first);
-                page.iter().for_each(|(key, _)| filter.insert(*key));
+                for (key, _) in &page {
+                    filter.insert(*key);
+                }
                 pairs += page.len() as u64;
                 buffer.extend(encode(&page));
                 if buffer.len() >= WRITE_BYTES {
@@ -82,7 +87,7 @@ impl Run {
     }
 
     /// Reads the parts that follow the pages: each page's first pair, and the filter.
-    fn read_summary(file: &OpenFile, pairs: u64) -> Result<(Vec<Pair>, Filter)> {
+    fn read_summary(file: &OpenFile, pairs: u64) -> Result<(Vec<Pair>, BloomFilter)> {
         let pages = (pairs as usize).div_ceil(PAGE_PAIRS);
         let fences_start = file.size()?.saturating_sub(encoded_bytes(pages) as u64);
         let fences = read(file, fences_start, pages)?;
@@ -90,10 +95,10 @@ impl Run {
         let filter_start = (Format::HEADER_BYTES + pages_bytes) as u64;
         let damaged = || file.corrupt(filter_start, "the filter does not match its checksum");
         let filter = match fences_start.checked_sub(filter_start) {
-            Some(0) => Filter::default(),
-            Some(bytes) if bytes <= filter::BYTES_MAX + CHECKSUM_BYTES as u64 => {
+            Some(0) => BloomFilter::default(),
+            Some(bytes) if bytes <= FILTER_BYTES_MAX + CHECKSUM_BYTES as u64 => {
                 let stored = file.read(filter_start, bytes as usize)?;
-                Filter::decode(verified(&stored).ok_or_else(damaged)?)
+                BloomFilter::decode(verified(&stored).ok_or_else(damaged)?)
             }
             _ => return Err(damaged()),
         };
@@ -121,6 +126,14 @@ impl Run {
     fn page(&self, page: usize) -> Result<Vec<Pair>> {
         let offset = Format::HEADER_BYTES + page * encoded_bytes(PAGE_PAIRS);
         read(&self.file, offset as u64, PAGE_PAIRS.min(self.pairs as usize - page * PAGE_PAIRS))
+    }
+}
+
+/// Returns an empty filter for a run of up to this many `pairs`.
+fn empty_filter(pairs: u64) -> BloomFilter {
+    match pairs.div_ceil(WORD_PAIRS) {
+        words if words * size_of::<u64>() as u64 > FILTER_BYTES_MAX => BloomFilter::default(),
+        words => BloomFilter::with_words(words as usize),
     }
 }
 

@@ -37,6 +37,16 @@ pub(super) struct Segments {
     pub(super) active: Active,
 }
 
+impl Segments {
+    /// Returns the numbers of the records in the closed segment that holds record `number`. If the
+    /// log starts after `number`, the range runs from there to the log's start.
+    pub(super) fn closed_range(&self, number: u64) -> Range<u64> {
+        let after = self.closed.partition_point(|first| *first <= number);
+        let first = self.closed[..after].last().copied().unwrap_or(number);
+        first..self.closed.get(after).copied().unwrap_or(self.active.first)
+    }
+}
+
 impl Shared {
     pub(super) fn active<T>(&self, look: impl FnOnce(&Active) -> T) -> T {
         look(&self.segments.read().active)
@@ -135,9 +145,10 @@ impl LogReader {
             drop(segments);
             return segment::read(&file, offset, number).map(Some);
         }
-        let after = closed.partition_point(|first| *first <= number);
-        let Some(&first) = closed[..after].last() else { return Ok(None) };
-        let end = closed.get(after).copied().unwrap_or(active.first);
+        if closed.first().is_none_or(|oldest| number < *oldest) {
+            return Ok(None);
+        }
+        let Range { start: first, end } = segments.closed_range(number);
         // The file is opened under the lock, so that the writer cannot discard the segment first.
         let file = match self.0.directory.open(&segment::name(first), Access::Read) {
             Err(error) if error.is_not_found() => return Err(self.gap(first..end)),

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use super::{
     Log,
     frame::Header,
-    reader::Segments,
     segment::{self, Active},
 };
 use crate::{Error, Format, Result, disk::Access};
@@ -52,12 +51,10 @@ impl Log {
     ) -> Result<u64> {
         self.sync()?;
         let (numbers, is_closed) = {
-            let Segments { closed, active } = &*self.reader.0.segments.read();
-            let after = closed.partition_point(|first| *first <= number);
-            let first = closed[..after].last().copied().unwrap_or(number);
-            match number < active.first {
-                true => (first..closed.get(after).copied().unwrap_or(active.first), true),
-                false => (active.first..active.next(), false),
+            let segments = self.reader.0.segments.read();
+            match number < segments.active.first {
+                true => (segments.closed_range(number), true),
+                false => (segments.active.first..segments.active.next(), false),
             }
         };
         let (mut records, mut is_changed) = (Vec::new(), false);
@@ -84,10 +81,7 @@ impl Log {
         if let Err(Error::Gap { numbers, .. }) = self.reader.read(number) {
             return Ok(numbers);
         }
-        let segments = self.reader.0.segments.read();
-        let after = segments.closed.partition_point(|first| *first <= number);
-        let first = segments.closed[..after].last().copied().unwrap_or(number);
-        Ok(first..segments.closed.get(after).copied().unwrap_or(segments.active.first))
+        Ok(self.reader.0.segments.read().closed_range(number))
     }
 
     /// Replaces the segment that starts at record `first` with `records`, atomically and durably.
