@@ -1,7 +1,6 @@
 //! [`Archive`], which finds, reads and caches the packs of one chain.
 
 use std::{
-    collections::VecDeque,
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
@@ -12,13 +11,11 @@ use std::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::{Bucket, Error, Kind, Pack, Result, Writer, codec::Packed, contents::Head, object};
+use crate::{
+    Bucket, Error, Kind, Pack, Result, Writer, cache::Cache, codec::Packed, contents::Head, object,
+};
 
-/// The cache drops its oldest packs beyond this size or this number, but never its newest.
 const CACHE_BYTES_MAX: usize = 64 << 20;
-const CACHED_PACKS_MAX: usize = 256;
-/// How many packs are downloaded for readers at once.
-const DOWNLOADS_MAX: usize = 8;
 /// How many readers may wait for the bucket. Each holds a thread, and further ones are refused, so
 /// that a slow bucket cannot take the threads that the chain needs.
 const READERS_MAX: usize = 128;
@@ -28,12 +25,10 @@ pub struct Archive {
     bucket: Bucket,
     /// For each [`Kind`], the first numbers of the packs that have been listed, in order.
     firsts: [Mutex<Vec<u64>>; 2],
-    /// The packs that readers have used, least recently used first, each with its size.
-    cache: Mutex<VecDeque<(Kind, Arc<Pack>, usize)>>,
+    /// The packs that readers have used.
+    cache: Cache<(Kind, Arc<Pack>)>,
     /// The head that was read last, and its generation.
     pub(crate) head: Mutex<Option<(u64, Arc<Head>)>>,
-    /// A download holds the lock that its pack's number selects, so readers of one pack share it.
-    downloads: [Mutex<()>; DOWNLOADS_MAX],
     readers: AtomicUsize,
     /// The failure of the last request, if the bucket was unavailable.
     outage: Mutex<Option<Error>>,
@@ -49,9 +44,8 @@ impl Archive {
         Arc::new(Self {
             bucket,
             firsts: Default::default(),
-            cache: Mutex::default(),
+            cache: Cache::new(CACHE_BYTES_MAX),
             head: Mutex::default(),
-            downloads: Default::default(),
             readers: AtomicUsize::new(0),
             outage: Mutex::default(),
             probe: Mutex::default(),
@@ -106,7 +100,7 @@ impl Archive {
     /// Drops everything that has been cached, so that the next calls read the bucket.
     pub fn forget(&self) {
         self.firsts.iter().for_each(|firsts| firsts.lock().clear());
-        self.cache.lock().clear();
+        self.cache.clear();
         self.head.lock().take();
     }
 
@@ -118,7 +112,7 @@ impl Archive {
         let record = pack.get(number).filter(|record| is_right(record));
         // The record is copied, so that it does not keep its whole pack in memory.
         record.map(|record| Bytes::copy_from_slice(record)).ok_or_else(|| {
-            self.cache.lock().retain(|(_, cached, _)| !Arc::ptr_eq(cached, &pack));
+            self.cache.remove(|(_, cached)| Arc::ptr_eq(cached, &pack));
             self.differs(kind, &pack)
         })
     }
@@ -223,11 +217,7 @@ impl Archive {
     }
 
     fn cached(&self, kind: Kind, number: u64) -> Option<Arc<Pack>> {
-        let mut cache = self.cache.lock();
-        let place = cache.iter().rposition(|it| it.0 == kind && it.1.get(number).is_some())?;
-        let used = cache.remove(place)?;
-        cache.push_back(used.clone());
-        Some(used.1)
+        self.cache.find(|it| it.0 == kind && it.1.get(number).is_some()).map(|it| it.1)
     }
 
     fn fetch_for_reader(&self, kind: Kind, number: u64) -> Result<Arc<Pack>> {
@@ -237,9 +227,7 @@ impl Archive {
         }
         let probe = self.outage().map(|outage| self.probe.try_lock().ok_or(outage)).transpose()?;
         let first = self.locate(kind, number).or_else(|error| self.noting_outage(Err(error)))?;
-        // Packs often have the same number of records, so the number is mixed before it is reduced.
-        let lock = crc32c::crc32c(&first.unwrap_or_default().to_le_bytes()) as usize;
-        let _download = self.downloads[lock % DOWNLOADS_MAX].lock();
+        let _download = self.cache.lock_download(first.unwrap_or_default());
         if let Some(pack) = self.cached(kind, number) {
             return Ok(pack);
         }
@@ -247,13 +235,7 @@ impl Archive {
             return Err(outage);
         }
         let pack = Arc::new(self.fetch(kind, number)?);
-        let mut cache = self.cache.lock();
-        cache.push_back((kind, Arc::clone(&pack), pack.records.iter().map(Bytes::len).sum()));
-        while cache.len() > CACHED_PACKS_MAX
-            || (cache.len() > 1 && cache.iter().map(|it| it.2).sum::<usize>() > CACHE_BYTES_MAX)
-        {
-            cache.pop_front();
-        }
+        self.cache.insert((kind, Arc::clone(&pack)), pack.records.iter().map(Bytes::len).sum());
         Ok(pack)
     }
 

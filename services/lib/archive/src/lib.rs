@@ -17,6 +17,7 @@
 
 mod archive;
 mod bucket;
+mod cache;
 mod codec;
 mod connect;
 mod contents;

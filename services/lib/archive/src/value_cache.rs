@@ -1,24 +1,17 @@
 //! [`ValueCache`], which finds, reads and caches an archive's objects of erasable values.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
 use parking_lot::Mutex;
 use prost::Message;
 use selvage_proto::selvage::v1::{ErasableValue, ValueBatch};
 
-use crate::{Archive, Error, Result, ValueObject, ValueObjects, object};
+use crate::{Archive, Error, Result, ValueObject, ValueObjects, cache::Cache, object};
 
-/// The cache drops its oldest objects beyond this size or this number, but never its newest.
 const CACHE_BYTES_MAX: usize = 32 << 20;
-const CACHED_OBJECTS_MAX: usize = 256;
-/// How many objects are downloaded at once.
-const DOWNLOADS_MAX: usize = 8;
 /// How many readers may wait for the bucket, each with a thread. During an outage only one may.
 const READERS_MAX: usize = 64;
 /// A writer can replace an object between listing and reading it. This many listings are tried.
@@ -30,18 +23,16 @@ type Cached = (ValueObject, Arc<ValueBatch>);
 pub struct ValueCache {
     archive: Arc<Archive>,
     listing: Mutex<Option<Arc<ValueObjects>>>,
-    /// The objects that readers have used, least recently used first, each with its size.
-    objects: Mutex<VecDeque<(Cached, usize)>>,
-    /// A download holds the lock that its object selects, so readers of one object share it.
-    downloads: [Mutex<()>; DOWNLOADS_MAX],
+    /// The objects that readers have used.
+    objects: Cache<Cached>,
     readers: AtomicUsize,
 }
 
 impl ValueCache {
     /// Creates an empty cache. It makes no request.
     pub fn new(archive: Arc<Archive>) -> Self {
-        let (listing, objects, downloads, readers) = Default::default();
-        Self { archive, listing, objects, downloads, readers }
+        let objects = Cache::new(CACHE_BYTES_MAX);
+        Self { archive, listing: Mutex::default(), objects, readers: AtomicUsize::new(0) }
     }
 
     /// Returns the archive's URL.
@@ -59,7 +50,7 @@ impl ValueCache {
         let (name, batch) = self.cached(block).map_or_else(|| self.fetch(block), Ok)?;
         let at = batch.records.binary_search_by_key(&block, |record| record.block);
         select(at.map_or(&[], |at| &batch.records[at].values)).ok_or_else(|| {
-            self.objects.lock().retain(|((cached, _), _)| *cached != name);
+            self.objects.remove(|(cached, _)| *cached == name);
             self.listing.lock().take();
             let url = self.archive.values().url_of(&name.to_string());
             Error::Damaged(url, "its values differ from the chain's")
@@ -69,15 +60,11 @@ impl ValueCache {
     /// Drops everything that has been cached, so that the next calls read the bucket.
     pub fn forget(&self) {
         self.listing.lock().take();
-        self.objects.lock().clear();
+        self.objects.clear();
     }
 
     fn cached(&self, block: u64) -> Option<Cached> {
-        let mut objects = self.objects.lock();
-        let place = objects.iter().rposition(|((name, _), _)| name.covers(block))?;
-        let used = objects.remove(place)?;
-        objects.push_back(used.clone());
-        Some(used.0)
+        self.objects.find(|(name, _)| name.covers(block))
     }
 
     fn fetch(&self, block: u64) -> Result<Cached> {
@@ -108,21 +95,14 @@ impl ValueCache {
             let start = listing.current.iter().rfind(|it| it.end <= block).map_or(0, |it| it.end);
             Error::Missing(bucket.url_of(&format!("{}-*", object::name(start))))
         })?;
-        let lock = crc32c::crc32c(&name.start.to_le_bytes()) as usize;
-        let _download = self.downloads[lock % DOWNLOADS_MAX].lock();
+        let _download = self.objects.lock_download(name.start);
         if let Some(cached) = self.cached(block) {
             return Ok(cached);
         } else if let Some(outage) = self.archive.outage().filter(|_| !is_probe) {
             return Err(outage);
         }
         let batch = Arc::new(self.archive.noting_outage(listing.read(name))?);
-        let mut objects = self.objects.lock();
-        objects.push_back(((name, Arc::clone(&batch)), batch.encoded_len()));
-        while objects.len() > CACHED_OBJECTS_MAX
-            || (objects.len() > 1 && objects.iter().map(|it| it.1).sum::<usize>() > CACHE_BYTES_MAX)
-        {
-            objects.pop_front();
-        }
+        self.objects.insert((name, Arc::clone(&batch)), batch.encoded_len());
         Ok((name, batch))
     }
 }
