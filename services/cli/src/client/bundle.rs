@@ -8,9 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use selvage_client::rest::{Chain, RawJson, ReceiptOptions};
 use selvage_proof::{
     Receipt,
-    bundle::{BundleError, Writer},
+    bundle::{BundleError, Found, Writer, by_entry, further_receipts},
 };
-use serde::Deserialize;
 
 use crate::{
     client::{
@@ -48,14 +47,6 @@ pub(crate) struct Bundle {
     target: ChainArgs,
 }
 
-/// The fields of a search's result that locate its event.
-#[derive(Deserialize)]
-struct Found {
-    event_id: String,
-    block: u64,
-    index: u32,
-}
-
 /// Gets receipts for a bundle.
 struct Receipts<'a> {
     chain: &'a Chain,
@@ -83,8 +74,7 @@ impl Bundle {
             let mut fetched = stream::iter(entries).map(get).buffered(REQUESTS_MAX);
             while let Some(((receipt, why), ids)) = fetched.try_next().await? {
                 ordering_only = ordering_only.take().or(why);
-                let disclosures =
-                    receipts.other_disclosures(&receipt, namespace, &ids[1..]).await?;
+                let disclosures = receipts.other_disclosures(&receipt, namespace, &ids).await?;
                 let mut lines = writer.add(receipt, namespace, &ids, &disclosures);
                 for _ in 0..STALE_RETRIES_MAX {
                     let Err(BundleError::Stale) = lines else { break };
@@ -108,7 +98,7 @@ impl Bundle {
             write(&found).await
         };
         let count = query.for_each_page(take).await?;
-        unsorted.sort_by_key(|it| (it.block, it.index));
+        unsorted.sort_by_key(Found::place);
         write(&unsorted).await?;
         if count == 0 {
             report_no_match(&query.conditions);
@@ -124,8 +114,7 @@ impl Bundle {
 }
 
 impl Receipts<'_> {
-    /// Returns the disclosures of the further events `ids` in the atomic group of `receipt`. Only an
-    /// event's own receipt has them.
+    /// Returns the disclosures of the events `ids`, except the first, whose `receipt` is given.
     async fn other_disclosures(
         &self,
         receipt: &Receipt,
@@ -133,8 +122,8 @@ impl Receipts<'_> {
         ids: &[String],
     ) -> anyhow::Result<Vec<String>> {
         let mut disclosures = Vec::new();
-        for id in receipt.erasable_events(namespace).iter().filter(|id| ids.contains(id)) {
-            disclosures.extend_from_slice(self.get(id).await?.0.disclosures());
+        for id in further_receipts(receipt, namespace, ids) {
+            disclosures.extend_from_slice(self.get(&id).await?.0.disclosures());
         }
         Ok(disclosures)
     }
@@ -146,10 +135,4 @@ impl Receipts<'_> {
         let issued = issued.with_context(|| format!("cannot get the receipt of {id:?}"))?;
         Ok((Receipt::parse(issued.json.get().as_bytes())?, issued.ordering_only))
     }
-}
-
-/// Groups the ids of events by their entry, because one receipt serves an atomic group.
-fn by_entry(found: &[Found]) -> Vec<Vec<String>> {
-    let entries = found.chunk_by(|a, b| (a.block, a.index) == (b.block, b.index));
-    entries.map(|events| events.iter().map(|it| it.event_id.clone()).collect()).collect()
 }

@@ -7,11 +7,14 @@
 //! The configs come before the first block. Otherwise an event could pass with a key that the same
 //! bundle goes on to replace.
 
+mod plan;
+
 use selvage_event::Content;
 use selvage_ledger::Height;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::plan::{Found, by_entry, further_receipts};
 use crate::{
     Hex, Inclusion, Proved, Receipt, ReceiptError, Trust,
     config_path::ConfigBlock,

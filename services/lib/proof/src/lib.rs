@@ -1,10 +1,10 @@
 //! Proofs that can be verified without trusting a server. This crate performs no I/O.
 //!
 //! All trust starts from a chain's [`Genesis`], which says who may sign its blocks, and a
-//! [`ConfigPath`] carries it across changes of the keys. A [`Receipt`]
-//! shows that one event is in a signed block and what became of it, and an [`Audit`] shows that a whole chain consists of
-//! signed, linked blocks. An [`Anchor`] in another chain shows that not even the holder of the
-//! signing key has replaced them.
+//! [`ConfigPath`] carries it across changes of the keys. A [`Receipt`] shows that one event is in a
+//! signed block and what became of it, and a [`bundle`] does so for many. An [`Audit`] shows that a
+//! whole chain consists of signed, linked blocks. An [`Anchor`] in another chain, or a witnessed
+//! [`SignedCheckpoint`], shows that not even the holder of the signing key has replaced them.
 //!
 //! Internal to Selvage: the formats are stable, but this crate's Rust API is not.
 

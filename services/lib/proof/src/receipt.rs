@@ -19,7 +19,7 @@ mod sender;
 pub(crate) mod steps;
 
 use prost::Message;
-use selvage_event::{Content, erasable, json};
+use selvage_event::{Content, json};
 use selvage_ledger::{block, envelope::scan, merkle};
 use selvage_proto::{applicationpb::Tx, common::Block};
 use serde::{Deserialize, Serialize};
@@ -156,12 +156,6 @@ impl Receipt {
             }
             _ => self,
         }
-    }
-
-    /// Returns the ids of the events in the receipt's entry that have erasable values.
-    pub fn erasable_events(&self, namespace: &str) -> Vec<String> {
-        let events = Content::read(&self.entry.0, namespace).into_events();
-        events.filter(|event| erasable::has_digests(&event.json)).map(|event| event.id).collect()
     }
 
     /// Returns the disclosures of the event's erasable values.

@@ -8,7 +8,10 @@ use axum::{
     response::Response,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
-use selvage_proof::{Receipt, bundle::Writer};
+use selvage_proof::{
+    Receipt,
+    bundle::{Found, Writer, by_entry, further_receipts},
+};
 use selvage_serve::api::Error;
 use serde::Deserialize;
 
@@ -35,13 +38,6 @@ struct Bundle {
 struct Page {
     events: Vec<Found>,
     next_cursor: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Found {
-    event_id: String,
-    block: u64,
-    index: u32,
 }
 
 /// Returns the name under which a bundle of `chain` is saved.
@@ -90,10 +86,9 @@ impl Bundle {
         let source = with_retries(|| receipt(visit, &ids[0])).await?;
         let first = visit.parse(source.clone(), |receipt: Receipt, _: &_| receipt).await?;
         let namespace = first.namespace().unwrap_or_default();
-        // Only an event's own receipt has its erasable values.
         let mut disclosures = Vec::new();
-        for id in first.erasable_events(&namespace).iter().filter(|id| ids[1..].contains(id)) {
-            let own = with_retries(|| receipt(visit, id)).await?;
+        for id in further_receipts(&first, &namespace, &ids) {
+            let own = with_retries(|| receipt(visit, &id)).await?;
             disclosures
                 .extend(visit.parse(own, |it: Receipt, _: &_| it.disclosures().to_vec()).await?);
         }
@@ -118,10 +113,6 @@ async fn page(
     search: &Search,
     cursor: Option<&str>,
 ) -> Result<(VecDeque<Vec<String>>, Option<String>), Error> {
-    let by_entry = |page: Page, _: &_| {
-        let entries = page.events.chunk_by(|a, b| (a.block, a.index) == (b.block, b.index));
-        let ids = entries.map(|events| events.iter().map(|it| it.event_id.clone()).collect());
-        (ids.collect(), page.next_cursor)
-    };
-    visit.parse(visit.get("events", &search.for_api(PAGE_EVENTS, cursor)).await?, by_entry).await
+    let group = |page: Page, _: &_| (VecDeque::from(by_entry(&page.events)), page.next_cursor);
+    visit.parse(visit.get("events", &search.for_api(PAGE_EVENTS, cursor)).await?, group).await
 }
