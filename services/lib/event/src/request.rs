@@ -23,7 +23,7 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// Parses one event for `chain`. If the event may be signed with a JWS, use
-    /// [`RawEvent`](crate::Sent) instead.
+    /// [`RawEvent`](crate::RawEvent) instead.
     pub fn parse(text: &'a str, form: Form, chain: &str) -> Result<Self, Invalid> {
         Self::read(text, None, form, chain)?.require_valid_as_new()
     }
@@ -66,7 +66,7 @@ impl<'a> Request<'a> {
         time.or_else(|| self.signed.as_ref()?.unsigned_digits()).or_else(|| self.imitated_digest())
     }
 
-    /// Returns the request, unless it has an [objection](Self::objection).
+    /// Returns the request, unless [`Self::problem_if_new`] finds a problem.
     pub(crate) fn require_valid_as_new(self) -> Result<Self, Invalid> {
         self.problem_if_new().map_or(Ok(self), |problem| Err(problem.into()))
     }

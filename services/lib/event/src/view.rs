@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::{
     Event,
     erasable::{self, Find},
-    json::Members,
+    json::{Members, quoted},
     limits::{VIEW_DETAILS_BYTES_MAX, VIEW_DETAILS_MAX, VIEW_TYPES_MAX},
 };
 
@@ -160,8 +160,7 @@ impl View {
 
     /// Returns what [`Self::details`] does, as the text of a JSON object.
     pub fn details_json(&self) -> Option<String> {
-        let member =
-            |(name, json): (&str, &str)| format!("{}:{json}", serde_json::Value::from(name));
+        let member = |(name, json): (&str, &str)| format!("{}:{json}", quoted(name));
         Some(format!("{{{}}}", Vec::from_iter(self.details()?.map(member)).join(",")))
     }
 

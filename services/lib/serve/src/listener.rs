@@ -225,7 +225,7 @@ impl Listener {
         self.for_many_clients(0).serve(router, stop).await;
     }
 
-    /// Like [`Self::serve_http`], for an API that `keys` protect. If there is no key file, it
+    /// Like [`Self::serve_http`], for an API that `keys` protect. If the API is open to all, it
     /// applies [`Self::reject_cross_site`].
     pub async fn serve_api(self, router: Router, keys: &Keys, stop: CancellationToken) {
         let router = if keys.is_disabled() { self.reject_cross_site(router) } else { router };

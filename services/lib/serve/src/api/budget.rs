@@ -1,7 +1,7 @@
 //! Limits the memory that a process holds for JSON requests and for responses to readers, however
 //! many clients it has and however slow they are.
 //!
-//! If there are several API keys, no key gets more than half of any limit.
+//! If the server has several API keys or accepts tokens, no caller gets more than half of any limit.
 
 mod holder;
 mod semaphore;

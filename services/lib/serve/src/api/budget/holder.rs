@@ -1,6 +1,7 @@
-//! Tracks which API key the current request is charged to.
+//! Tracks which client the current request is charged to.
 
-/// Identifies a client by the digest of its API key, or for gRPC of its certificate or address.
+/// Identifies a client by a digest of its API key or of its token's holder. For gRPC, it is a digest
+/// of the client's certificate or address.
 pub(super) type Holder = [u8; 32];
 
 tokio::task_local! {
@@ -12,7 +13,7 @@ pub(crate) async fn on_behalf_of<T>(holder: Option<Holder>, request: impl Future
     HOLDER.scope(holder, request).await
 }
 
-/// Returns the current request's API key, unless the server has fewer than two keys.
+/// Returns the current request's client, unless the server can have no other client to share with.
 pub(super) fn holder() -> Option<Holder> {
     HOLDER.try_with(|holder| *holder).ok().flatten()
 }
