@@ -26,6 +26,10 @@ use sha2::{Digest, Sha256};
 
 use self::target::Opened;
 
+/// How often [`verify`] lists the objects of erasable values before it reports one as lost. A listing
+/// can miss an object that a running chain is replacing.
+const LISTINGS_MAX: usize = 4;
+
 /// What a backup holds.
 #[derive(Clone, Debug, Serialize)]
 pub struct Summary {
@@ -140,7 +144,7 @@ pub async fn run(
     genesis: Option<&Genesis>,
     policy: RetryPolicy<'_>,
 ) -> anyhow::Result<Summary> {
-    // The chain may be writing to this archive too, so the archive is read before the state.
+    // Another run may be writing to this backup too, so the backup is read before the state.
     let archive =
         is_url(location).then(|| Opened::archive(&location.to_string_lossy(), chain.name()));
     let archive = archive.transpose()?;
@@ -241,7 +245,15 @@ pub fn verify(
         checker
             .check(&block)
             .with_context(|| format!("{} is not sound", reader.place_of(number)))?;
-        check_values(&block, &state.namespace, &mut values).with_context(|| {
+        let mut checked = check_values(&block, &state.namespace, &mut values);
+        for _ in 1..LISTINGS_MAX {
+            if checked.is_ok() {
+                break;
+            }
+            values = reader.value_reader()?;
+            checked = check_values(&block, &state.namespace, &mut values);
+        }
+        checked.with_context(|| {
             format!("the erasable values in {} are not sound", reader.values().url())
         })?;
         head_hash = hash(&block);

@@ -211,7 +211,13 @@ async fn an_embedded_store_keeps_no_value_and_a_restore_brings_none_back() {
     sandbox.run("chain backup stale", 0, "new and verified").await;
     assert_eq!(holders(&sandbox.path(""), GONE), [""; 0].map(PathBuf::from));
 
-    fs::remove_dir_all(sandbox.path("stale/values")).unwrap();
+    // The first listing misses the values, as it may while a running chain replaces their object.
+    let (values, aside) = (sandbox.path("stale/values"), sandbox.path("aside"));
+    fs::rename(&values, &aside).unwrap();
+    let put_back = |_: selvage_import::Notice| drop(fs::rename(&aside, &values));
+    selvage_admin::backup::verify(&sandbox.path("stale"), "default", None, &put_back).unwrap();
+
+    fs::remove_dir_all(values).unwrap();
     sandbox.run("chain verify-backup stale", 1, "missing or altered").await;
     let restore = "chain restore --identity old/default/identity --from stale --data d";
     sandbox.run(restore, 0, "is intact in no copy").await;

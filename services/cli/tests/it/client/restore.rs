@@ -268,7 +268,8 @@ async fn an_archive_and_a_backup_export_what_the_server_does_and_only_the_full_c
     }
     let selected = sandbox.exported("--data backup --entity-prefix P-49", "/details/n").await;
     assert_eq!(selected, json!([49, 99, 149, 199]));
-    sandbox.run(&format!("chain backup {archive} --chain main_chain"), 0, "").await;
+    sandbox.run(&format!("chain backup {copy} --chain main_chain"), 0, "").await;
+    sandbox.run(&format!("chain backup {archive}"), 1, "is a chain's archive").await;
     sandbox.run("chain backup gs://bucket/prefix", 1, "is not s3://").await;
     sandbox.kill().await;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use prost::Message;
 use selvage_archive::{self as archive, Access, Archive, Bucket, Contents, Kind};
 use selvage_ordering::{
@@ -25,10 +25,18 @@ pub(super) enum Target {
 }
 
 impl Opened {
-    /// Opens the backup of the chain `name` under `url`.
+    /// Opens the backup of the chain `name` under `url`. It must not be a chain's own archive, which
+    /// may hold the only copy of pruned records, and which only its owner may write.
     pub(super) fn archive(url: &str, name: &str) -> anyhow::Result<Self> {
         let bucket = Bucket::open(url, &Access::from_environment())?;
-        Ok(Self::Archive(Archive::new(bucket.join(name)).contents()?))
+        let archive = Archive::new(bucket.join(name));
+        // No chain has the id 0, which stands for no owner.
+        ensure!(
+            archive.ownership()?.is_with(0),
+            "{} is a chain's archive, which only that chain writes; back up to another URL",
+            archive.url()
+        );
+        Ok(Self::Archive(archive.contents()?))
     }
 
     /// Opens or creates the backup in the directory `path`.
