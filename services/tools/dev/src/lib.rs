@@ -188,9 +188,13 @@ impl Committers {
         store.check().await?;
 
         let genesis = directory.join("genesis.block");
-        fs::create_dir_all(&directory)
-            .and_then(|()| fs::write(&genesis, chain.identity().genesis().encode_to_vec()))
-            .with_context(|| format!("cannot write {}", genesis.display()))?;
+        let block = chain.identity().genesis().encode_to_vec();
+        // An intact copy is left alone, because writing it again can fail on a full disk.
+        if !fs::read(&genesis).is_ok_and(|stored| stored == block) {
+            fs::create_dir_all(&directory)
+                .and_then(|()| fs::write(&genesis, block))
+                .with_context(|| format!("cannot write {}", genesis.display()))?;
+        }
         let p256_implementation = self.host.config().p256_implementation;
         let verifiers = vec![config::Verifier { p256_implementation, ..Default::default() }];
         let mut committer = Committer::start(&store, Plan { verifiers, ..Plan::default() }).await?;

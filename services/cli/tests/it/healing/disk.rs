@@ -73,6 +73,23 @@ async fn commits_go_on_and_the_ledger_restarts_while_the_disk_of_its_index_is_fu
 }
 
 #[tokio::test]
+async fn a_restart_needs_no_room_for_the_committers_copy_of_block_0() {
+    let (disk, data) = (SmallDisk::new(1), tempfile::tempdir().unwrap());
+    let mut dev = Dev::start(data.path(), &[]).await;
+    dev.process.terminate().await;
+    let (here, there) =
+        (data.path().join("default/committer/genesis.block"), disk.path().join("0"));
+    fs::copy(&here, &there).unwrap();
+    fs::remove_file(&here).unwrap();
+    symlink(&there, here).unwrap();
+    disk.fill();
+    let modified = || fs::metadata(&there).unwrap().modified().unwrap();
+    let before = modified();
+    Dev::spawn(data.path(), &[], dev.model.clone()).commit_more().await;
+    assert_eq!(modified(), before);
+}
+
+#[tokio::test]
 async fn a_whole_ledger_outlasts_a_full_disk() {
     let disk = SmallDisk::new(32);
     let mut dev = Dev::start(&disk.path().join("data"), &[]).await;
