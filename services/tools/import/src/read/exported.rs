@@ -18,7 +18,7 @@ use super::{
     role::{Role, key},
     row::ExportedGroup,
 };
-use crate::quote::quote;
+use crate::{formula::escape_json, quote::quote};
 
 /// The fields that identify a file as an export. No other file is likely to have them all.
 const EXPORT_FIELDS: [&str; 5] = ["block", "index", "status", "event_id", "submitted_by"];
@@ -96,6 +96,8 @@ fn repeats(cell: &Cell, value: &Json) -> bool {
     let double = |text: &str, mark: Decimal| mark.read_any(text.trim())?.parse::<f64>().ok();
     let number = double(&text, Decimal::Point);
     normalize_newlines(&cell.1).trim() == text.trim()
+        || (matches!(value, Json::Object(_) | Json::Array(_))
+            && cell.trimmed() == escape_json(&text))
         || matches!((cell.classify(None), value), (CellClass::Boolean(one), Json::Bool(other)) if one == *other)
         || (number.is_some() && Decimal::BOTH.iter().any(|it| double(&cell.1, *it) == number))
 }

@@ -236,6 +236,15 @@ fn short_rows_and_equal_headings_are_read() {
 }
 
 #[test]
+fn an_exported_column_may_have_its_semicolons_escaped_but_not_edited() {
+    let header = "block,index,status,event_id,submitted_by,entity_id,event_type,details,a\n";
+    let row = r#"2,0,committed,1,,P,e,"{""a"":[""x\u003b=1""]}","[""x\u003b="#;
+    let file = |digit: u8| format!("{header}{row}{digit}\"\"]\"\n");
+    assert_eq!(read(file(1)).field("/details"), json!([{"a": ["x;=1"]}]));
+    says(file(2), "differs from the same detail");
+}
+
+#[test]
 fn an_export_keeps_times_that_servers_no_longer_take() {
     let event = |time: Value| {
         let place = json!({"block": 2, "index": 0, "status": "committed", "submitted_by": null});
