@@ -72,6 +72,8 @@ impl Erase {
         let fields = Some(fields).filter(|fields| !fields.is_empty());
         let mut request =
             ErasureRequest { fields, reason, ..select(ids, conditions.into_conditions())? };
+        // A long selection is erased in several parts.
+        let mut has_erased = false;
         loop {
             let plan = chain.plan_erasure(&request).await?;
             if !plan.not_erasable.is_empty() {
@@ -90,13 +92,15 @@ impl Erase {
                 return report(&plan, style);
             }
             if !yes && !ask(&plan)? {
-                eprintln!("error: nothing was erased; answer yes, or give --yes");
+                let nothing = if has_erased { "nothing more" } else { "nothing" };
+                eprintln!("error: {nothing} was erased; answer yes, or give --yes");
                 return Ok(Exit::Failure);
             }
             let exit = report(&erase(&chain, &request, &plan, timeout).await?, style)?;
             if !plan.more {
                 return Ok(exit);
             }
+            has_erased = true;
             request.cursor = plan.next_cursor;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use selvage_client::rest::{self};
+use selvage_client::rest;
 use selvage_telemetry::Causes;
 
 use crate::client::print;
