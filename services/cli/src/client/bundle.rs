@@ -108,7 +108,10 @@ impl Bundle {
         if let Some(why) = ordering_only {
             eprintln!("note: the bundle proves ordering only, because {why}");
         }
-        eprintln!("note: the bundle proves {count} matching events, and not that no other matches");
+        let events = if count == 1 { "event" } else { "events" };
+        eprintln!(
+            "note: the bundle proves {count} matching {events}, and not that no other matches"
+        );
         Ok(())
     }
 }

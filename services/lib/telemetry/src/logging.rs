@@ -15,7 +15,7 @@ use crate::trace;
 
 /// Filter directives for libraries that log too much at the usual levels.
 const QUIET: &str = "openraft=off,h2=error,hyper=error,hyper_util=error,tokio_postgres=error,\
-                     fjall=warn,lsm_tree=warn";
+                     fjall=warn,lsm_tree=warn,object_store=warn";
 
 /// The setting `logging.logSpec` cannot be parsed.
 #[derive(Debug, thiserror::Error)]

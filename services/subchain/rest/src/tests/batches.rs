@@ -19,7 +19,7 @@ async fn events_of_several_batches_are_each_ordered_once_and_answered_for_themse
             let body = event_with(json!({"event_id": format!("e-{id}"), "entity_id": entity}));
             let event = intake.validate_single(body.to_string().as_bytes(), Form::Plain).unwrap();
             let (submission, share) = (Submission::default(), REQUESTS.share());
-            let single = Single { event: event.event, submission, caller: None, share };
+            let single = Single { event: event.event, submission, party: None, share };
             server.api.submit_in_batch(&chain, single)
         };
         assert_eq!(submit(0, "P").await.unwrap(), Accepted);
