@@ -18,6 +18,9 @@ const BULK_EVENTS: u64 = 1000;
 /// An overloaded server starts to refuse events well within this time. If it does not, other work
 /// on the machine made the measured rate too low, and the rate is doubled.
 const REFUSAL_TIME: Duration = Duration::from_secs(10);
+/// A server's caches fill within the first half of a flood that lasts this long. Its memory must be
+/// flat from then on.
+const FLAT_TIME: Duration = Duration::from_secs(120);
 
 /// Sends a bulk request, and returns the number of accepted events. All others must be refused with
 /// 503.
@@ -80,6 +83,10 @@ async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_
     println!("{rate:.0} events/s sustained; then {factor:.1} times that for {lasted:.1?}");
     println!("{accepted} of {offered} accepted, the others refused; slowest answer {slowest:.1?}");
     println!("peak MiB after each 5 s: {peaks:?}");
+    if time >= FLAT_TIME {
+        let (halfway, end) = (peaks[peaks.len() / 2], peaks[peaks.len() - 1]);
+        assert!(end <= halfway * 11 / 10, "the memory is still growing");
+    }
 
     server.commits(0).await;
     let stats = HTTP.get(format!("http://{}{CHAIN}/stats", server.rest)).send().await.unwrap();
