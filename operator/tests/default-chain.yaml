@@ -382,7 +382,7 @@ spec:
         resources:
           requests:
             cpu: 50m
-            memory: 128Mi
+            memory: 320Mi
         securityContext:
           allowPrivilegeEscalation: false
           capabilities:

@@ -64,7 +64,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                 type: object
@@ -173,7 +173,7 @@ spec:
                               x-kubernetes-int-or-string: true
                             description: >-
                               The resources reserved for the container. If neither requests nor limits is
-                              set, it requests 50m of CPU and 128Mi of memory.
+                              set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                             type: object
                         type: object
                       storage:
@@ -244,7 +244,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                 type: object
@@ -1631,7 +1631,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                 type: object
@@ -1751,7 +1751,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                   service:
@@ -2148,7 +2148,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                 type: object
@@ -2209,7 +2209,7 @@ spec:
                           x-kubernetes-int-or-string: true
                         description: >-
                           The resources reserved for the container. If neither requests nor limits is
-                          set, it requests 50m of CPU and 128Mi of memory.
+                          set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                         type: object
                     type: object
                 type: object

@@ -2287,7 +2287,7 @@ spec:
                       x-kubernetes-int-or-string: true
                     description: >-
                       The resources reserved for the container. If neither requests nor limits is
-                      set, it requests 50m of CPU and 128Mi of memory.
+                      set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                     type: object
                 type: object
               rest:
@@ -2783,7 +2783,7 @@ spec:
                             x-kubernetes-int-or-string: true
                           description: >-
                             The resources reserved for the container. If neither requests nor limits is
-                            set, it requests 50m of CPU and 128Mi of memory.
+                            set, it requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
                           type: object
                       type: object
                     secretRef:

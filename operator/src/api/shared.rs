@@ -107,7 +107,7 @@ section! {
     /// A container's CPU and memory requests and limits.
     Resources {
         /// The resources reserved for the container. If neither requests nor limits is set, it
-        /// requests 50m of CPU and 128Mi of memory.
+        /// requests 50m of CPU and 128Mi of memory, or 320Mi in an ordering replica.
         requests: BTreeMap<String, Quantity> = BTreeMap::new(),
         /// The most that the container may use.
         limits: BTreeMap<String, Quantity> = BTreeMap::new(),

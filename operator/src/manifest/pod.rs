@@ -8,7 +8,7 @@ use super::{
 use crate::{
     api::{Reference, Resources},
     k8s::{IntOrString, Quantity, k8s, meta::ObjectMeta, v1},
-    names::Port,
+    names::{ORDERING, Port},
     owner::{IDENTITY, Labels, labels},
     secret_data::{SecretKey, digest},
 };
@@ -68,7 +68,9 @@ impl PodConfig {
             limits: &self.resources.limits
         });
         if self.resources == Resources::default() {
-            let requests = [("cpu", "50m"), ("memory", "128Mi")];
+            // These cover the memory that the services were measured to use at their full rate.
+            let memory = if self.component == ORDERING { "320Mi" } else { "128Mi" };
+            let requests = [("cpu", "50m"), ("memory", memory)];
             let requests = requests.map(|(name, amount)| (name.into(), Quantity(amount.into())));
             resources = k8s!(v1::ResourceRequirements { requests: Some(requests.into()) });
         }
