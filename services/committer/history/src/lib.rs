@@ -18,6 +18,7 @@ mod current;
 mod details;
 mod entity;
 mod filter;
+pub mod fuzzing;
 mod index;
 mod indexer;
 mod keys;
