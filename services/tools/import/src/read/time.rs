@@ -156,10 +156,11 @@ pub(crate) fn local_times(text: &str) -> Vec<DateTime> {
 }
 
 /// Formats an instant in RFC 3339. It uses UTC if the offset has seconds, as zones had before
-/// standard time, because RFC 3339 cannot express those.
+/// standard time, or is a day or more, because RFC 3339 cannot express those.
 pub(super) fn rfc_3339(instant: Timestamp, offset: Offset) -> String {
     match offset.seconds() {
         seconds if seconds == 0 || seconds % 60 != 0 => instant.to_string(),
+        seconds if seconds.abs() >= 24 * 60 * 60 => instant.to_string(),
         _ => instant.display_with_offset(offset).to_string(),
     }
 }
