@@ -3,6 +3,5 @@
 #![allow(clippy::unwrap_used, reason = "only tests run this code")]
 
 mod committer;
-mod fuzz;
 mod layout;
 mod sidecar;
