@@ -116,11 +116,11 @@ sweep:
 	scripts/install-tools test
 	SELVAGE_SWEEP=$(FILES) cargo test --locked --workspace --test it healing::sweep:: -- --nocapture
 
-# Gives each parser ROUNDS rounds of mutated input. `make test` runs one round.
-ROUNDS ?= 50
+# Fuzzes each parser, or those in PARSERS, for FUZZ_SECONDS. `make test` replays the corpus.
+FUZZ_SECONDS ?= 60
 fuzz:
-	scripts/install-tools test
-	SELVAGE_SEEDS=0..$(ROUNDS) cargo test --locked --workspace --test it fuzz:: -- --nocapture
+	scripts/install-tools build
+	scripts/fuzz $(FUZZ_SECONDS) $(PARSERS)
 
 # Overloads a ledger for DURATION seconds, under a cap on its memory. SELVAGE_BIN names
 # the program. The default is the debug build.

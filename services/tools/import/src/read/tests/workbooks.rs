@@ -28,10 +28,14 @@ fn zip(parts: &[(&str, &str)]) -> Vec<u8> {
 
 /// Builds an `.ods` workbook with one sheet from the XML of its rows.
 pub(super) fn ods(rows: &str) -> Vec<u8> {
+    ods_of_tables(&format!(r#"<table:table table:name="A">{rows}</table:table>"#))
+}
+
+fn ods_of_tables(tables: &str) -> Vec<u8> {
     zip(&[
         ("mimetype", "application/vnd.oasis.opendocument.spreadsheet"),
         ("META-INF/manifest.xml", "<manifest:manifest/>"),
-        ("content.xml", &format!(r#"<table:table table:name="A">{rows}</table:table>"#)),
+        ("content.xml", tables),
     ])
 }
 
@@ -226,4 +230,24 @@ fn merged_cells_stop_the_reading_only_among_the_data() {
         ods_row(&[ods_text("P-2"), ods_text("in"), "<table:covered-table-cell/>".into()]),
     ];
     read(ods(&rows.concat())).stops(&["line 2", "C2:C3"]);
+}
+
+#[test]
+fn a_table_without_a_name_lends_its_formats_to_no_sheet() {
+    let rows = |shown| {
+        ods_row(&[ods_text("entity_id"), ods_text("event_type")])
+            + &ods_row(&[ods_cell("float", "7", shown), ods_text("in")])
+    };
+    let (unnamed, named) = (rows("0007"), rows("007"));
+    let file = ods_of_tables(&format!(
+        r#"<table:table>{unnamed}</table:table><table:table table:name="A">{named}</table:table>"#
+    ));
+    assert_eq!(read(file).field("/entity_id"), json!(["007"]));
+}
+
+#[test]
+fn a_row_or_a_cell_inside_another_is_refused() {
+    let within_cell = |inner: String| ods(&ods_row(&[ods_text(&inner)]));
+    says(within_cell(ods_row(&[])), "a row is inside another");
+    says(within_cell(ods_text("x")), "a cell is inside another");
 }

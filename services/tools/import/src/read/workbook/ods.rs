@@ -32,6 +32,8 @@ use crate::{
 /// The information about a sheet that calamine does not provide.
 #[derive(Default)]
 struct Extras {
+    /// Whether the table has a name. calamine lists only such tables as sheets.
+    is_sheet: bool,
     /// The displayed text of each whole number that its format shows differently, by [`place`].
     shown: HashMap<u64, String>,
     /// The merged ranges that start in each row.
@@ -50,7 +52,8 @@ pub(super) fn read(
     let sheets = workbook.sheets_metadata().to_vec();
     let has_cells = |name: &str| Ok(!workbook.worksheet_range(name).map_err(damaged)?.is_empty());
     let sheet = choose(&sheets, sheet, has_cells)?;
-    let extras = sheets.iter().position(|it| it.name == sheet).and_then(|place| extras.get(place));
+    let mut described = sheets.iter().zip(extras.iter().filter(|it| it.is_sheet));
+    let extras = described.find(|(it, _)| it.name == sheet).map(|(_, extras)| extras);
     if let Some(line) = extras.and_then(|it| it.uncalculated) {
         return Err(uncalculated(line));
     }
@@ -127,7 +130,15 @@ fn measure(content: impl BufRead) -> Result<Vec<Extras>, Error> {
                 "table:table" if is_in_table => return Err(damaged("a table is inside another")),
                 "table:table" => {
                     (at, is_in_table) = (Position::default(), true);
-                    extras.push(Extras::default());
+                    let is_sheet = tag.try_get_attribute("table:name").map_err(damaged)?.is_some();
+                    extras.push(Extras { is_sheet, ..Extras::default() });
+                }
+                // These would hide the repeats of the outer row or cell from the budget.
+                "table:table-row" if at.row_repeats > 0 => {
+                    return Err(damaged("a row is inside another"));
+                }
+                "table:table-cell" | "table:covered-table-cell" if at.cell_repeats > 0 => {
+                    return Err(damaged("a cell is inside another"));
                 }
                 "table:table-row" => at.row_repeats = count(&tag, "table:number-rows-repeated")?,
                 "table:table-cell" | "table:covered-table-cell" => {
