@@ -3,9 +3,13 @@
 //! An object holds the records of a range of blocks. Its name also has the height that the chain had
 //! when it was written. A changed object is thus a new one, and the old one is deleted afterwards. If
 //! objects start at the same block, the latest counts, so a slow writer cannot undo an erasure.
+//!
+//! An empty object named `gap-START-END` marks blocks whose object is lost. If somebody puts that object
+//! back, the mark tells any later writer that it may have missed erasures.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, fmt, ops::Range};
 
+use bytes::Bytes;
 use selvage_proto::selvage::v1::ValueBatch;
 
 use crate::{Bucket, Error, Result, object};
@@ -46,13 +50,16 @@ pub struct ValueObjects {
     pub current: Vec<ValueObject>,
     /// The objects that later ones have superseded.
     pub superseded: Vec<ValueObject>,
+    /// The gaps that a writer has marked.
+    pub marked_gaps: Vec<Range<u64>>,
 }
 
 impl ValueObjects {
     /// Lists the objects in `bucket`.
     pub fn list(bucket: Bucket) -> Result<Self> {
-        let mut all =
-            Vec::from_iter(bucket.list("")?.iter().filter_map(|it| ValueObject::parse(it)));
+        let names = bucket.list("")?;
+        let marked_gaps = names.iter().filter_map(|name| marked_gap(name)).collect();
+        let mut all = Vec::from_iter(names.iter().filter_map(|name| ValueObject::parse(name)));
         all.sort_by_key(|it| (it.start, Reverse((it.height, it.end))));
         let mut end = 0;
         let (current, superseded) = all.into_iter().partition(|it: &ValueObject| {
@@ -60,7 +67,7 @@ impl ValueObjects {
             end = if is_current { it.end } else { end };
             is_current
         });
-        Ok(Self { bucket, current, superseded })
+        Ok(Self { bucket, current, superseded, marked_gaps })
     }
 
     /// Returns the place of the objects.
@@ -99,4 +106,20 @@ impl ValueObjects {
     pub fn delete(&self, name: ValueObject) -> Result<()> {
         self.bucket.delete(&name.to_string())
     }
+
+    /// Marks those of `gaps` that are new, and removes the marks of all others.
+    pub fn mark_gaps(&self, gaps: &[Range<u64>]) -> Result<()> {
+        let name = |gap: &Range<u64>| format!("gap-{}-{}", gap.start, gap.end);
+        for gap in gaps.iter().filter(|gap| !self.marked_gaps.contains(gap)) {
+            self.bucket.put(&name(gap), Bytes::new())?;
+        }
+        let mut closed = self.marked_gaps.iter().filter(|gap| !gaps.contains(gap));
+        closed.try_for_each(|gap| self.bucket.delete(&name(gap)))
+    }
+}
+
+/// Returns the gap that an object with this name marks.
+fn marked_gap(name: &str) -> Option<Range<u64>> {
+    let (start, end) = name.strip_prefix("gap-")?.split_once('-')?;
+    Some(start.parse().ok()?..end.parse().ok()?)
 }

@@ -75,8 +75,6 @@ pub(crate) struct ValueStore {
     archive_fault: Mutex<Option<(u64, String)>>,
     /// The blocks in which a read has found that the archive still has an erased value.
     pub(crate) unerased: Mutex<BTreeSet<u64>>,
-    /// The blocks whose objects were lost when this replica last wrote to the archive.
-    pub(crate) archive_gaps: Mutex<Vec<Range<u64>>>,
     /// The deletions in the records before this one are all swept. Writers hold this lock.
     swept: Mutex<u64>,
     /// The values that are deleted but may still be in the files, by block.
@@ -130,7 +128,6 @@ impl ValueStore {
             announced_end: AtomicU64::new(0),
             archive_fault: Mutex::default(),
             unerased: Mutex::default(),
-            archive_gaps: Mutex::default(),
             swept: Mutex::default(),
             unswept: RwLock::default(),
             damage: watch::Sender::default(),

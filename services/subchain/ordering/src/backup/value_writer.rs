@@ -142,6 +142,13 @@ impl ValueWriter {
         ends.zip(starts).map(|(end, start)| end..start).filter(|gap| !gap.is_empty()).collect()
     }
 
+    /// Returns the gaps that an earlier writer has marked, and that are wholly or partly closed now.
+    pub(crate) fn closed_gaps(&self) -> Vec<Range<u64>> {
+        let (gaps, marked) = (self.gaps(), self.objects.marked_gaps.iter());
+        let closed = marked.filter(|gap| !gaps.contains(gap));
+        closed.map(|gap| gap.start..gap.end.min(self.end)).collect()
+    }
+
     /// Writes the rest, replaces the objects that hold erased values, and deletes the old ones.
     pub fn finish(mut self) -> Result<(), Error> {
         self.flush()?;
@@ -163,7 +170,7 @@ impl ValueWriter {
         if !self.erased.is_empty() {
             self.objects.bucket().delete_drafts()?;
         }
-        Ok(())
+        Ok(self.objects.mark_gaps(&self.gaps())?)
     }
 
     fn flush(&mut self) -> Result<(), Error> {

@@ -49,16 +49,13 @@ fn copy_values(
         stop_if_halted(ledger)?;
         writer.add(batch)?;
     }
-    // A gap closes when somebody puts a lost object back, and that object may have missed erasures.
-    let (gaps, earlier_gaps) = (writer.gaps(), store.archive_gaps.lock().clone());
-    let put_back = earlier_gaps.into_iter().filter(|gap| !gaps.contains(gap)).flatten();
     let unerased = store.unerased.lock().clone();
-    for block in put_back.chain(unerased.iter().copied()) {
+    // A gap closes when somebody puts a lost object back, and that object may have missed erasures.
+    for block in writer.closed_gaps().into_iter().flatten().chain(unerased.iter().copied()) {
         stop_if_halted(ledger)?;
         writer.erase_again(&store.record(block)?);
     }
     writer.finish()?;
-    *store.archive_gaps.lock() = gaps;
     store.unerased.lock().retain(|block| !unerased.contains(block));
     Ok(())
 }

@@ -150,7 +150,6 @@ impl Replica {
                 check(it, &contents, outlined.unwrap_or_default()).map(|()| contents)
             })
             .await?;
-        let is_writer = state.is_some();
         if let Some((state, values)) = state {
             if !self.acquire_archive(archive).await? {
                 return Ok(Next::Soon);
@@ -160,8 +159,8 @@ impl Replica {
         self.note_height(contents.count(Kind::Blocks));
         self.archive_findings.lock().purged_height = contents.purged_height();
         // A chain that does not own the archive prunes nothing, because it would need all its blocks
-        // to start an archive of its own.
-        if !is_writer && !self.owns_archive(archive).await? {
+        // to start an archive of its own. The leader asks again too, since a copy can take long.
+        if !self.owns_archive(archive).await? {
             return Ok(Next::AfterInterval);
         }
 

@@ -181,14 +181,15 @@ async fn lost_or_altered_object_of_pruned_values_is_named_and_costs_no_other_obj
         bucket.objects().remove(&path);
     }
     // An erasure that cannot reach the lost object is carried out once that is back, even by a leader
-    // that has started since the erasure.
+    // that has never seen it missing.
     chain.erase(&plan, Default::default()).await;
     deliver(&chain, vec![personal("third", "third")]).await;
     bury(&nodes, "third").await;
-    let chain = nodes[0].restart().await;
-    sleep(A_WHILE).await;
+    nodes[0].crash();
     bucket.objects().insert(path, intact);
+    let chain = nodes[0].up().await;
     sleep(A_WHILE).await;
+    assert!(!bucket.objects().keys().any(|name| name.contains("gap-")));
     assert!(!archived(&bucket, &secret("first")));
     for id in ["beside", "second", "third"] {
         assert_eq!(driver(&chain, id).await, Some(secret(id).into()));
