@@ -118,6 +118,12 @@ impl<'a> Candidate<'a> {
         })
     }
 
+    /// Returns whether the row has an entity, and `--text` declares that every such row is an event.
+    fn is_declared_an_event(self) -> bool {
+        let is_declared = self.columns.iter().any(|it| it.role == Role::Entity && it.flags.is_text);
+        is_declared && !self.text(Role::Entity).is_empty()
+    }
+
     /// Marks the row as bad because it looks like `what`, unless `--text` declares that every row
     /// names an entity.
     fn suspect(self, what: &str) -> Option<Exclusion> {
@@ -195,10 +201,9 @@ impl DataStats {
                 values(cell, class)
                     .any(|(mark, it)| is_near(it, sums.all[mark]) || is_near(it, sums.group[mark]))
             });
-        let has_time =
-            self.columns.iter().zip(row.columns).zip(row.classes).any(|((_, it), class)| {
-                it.role == Role::Time && matches!(class, CellClass::Date(_) | CellClass::Amount)
-            });
+        let has_time = row.columns.iter().zip(row.classes).any(|(it, class)| {
+            it.role == Role::Time && matches!(class, CellClass::Date(_) | CellClass::Amount)
+        });
         let is_event_like = !entity.is_empty() && (!kind.is_empty() || has_time);
         let has_gaps = self.columns.iter().enumerate().any(|(place, sums)| {
             sums.filled == self.rows && row.cells.get(place).is_none_or(Cell::is_empty)
@@ -210,6 +215,10 @@ impl DataStats {
             .split(' ')
             .any(|it| it.eq_ignore_ascii_case(entity.trim_end_matches(['.', ':'])));
         let exclusion = match (is_labelled, adds_up, is_event_like) {
+            // Only a label that stands out among numbered entities outweighs what the user declares.
+            _ if row.is_declared_an_event() && !(is_new_label && self.has_numbered_entities()) => {
+                None
+            }
             (true, true, false) => {
                 Some(Exclusion::LeftOut(format!("{} is a row of totals", row.quote())))
             }

@@ -92,3 +92,26 @@ fn summaries_under_any_label_and_units_above_amounts_are_not_sent() {
     let rows = "Pallet,kg / P-1,1 / P-2,2 / P-2a,3 / Dock,9 / Max,7";
     assert_eq!(pallets(rows).quietly("/details/kg"), json!([1, 2, 3, 9, 7]));
 }
+
+#[test]
+fn the_first_row_is_judged_like_any_other() {
+    for rows in ["Total Energies,2026-03-04,5 / Shell,2026-03-05,7", "Shell,2026-03-05,7"] {
+        let outcome = pallets(&format!("Pallet,occurred_at,kg / {rows} / Total Oil,2026-03-06,1"));
+        assert_eq!((outcome.events.len(), &*outcome.said), (rows.matches(" / ").count() + 2, ""));
+    }
+}
+
+#[test]
+fn text_brings_back_an_entity_that_is_named_like_a_total() {
+    let options = with(|it| {
+        (it.event_type, it.text_columns) = (Some("packed".into()), vec!["entity_id".into()])
+    });
+    for (rows, entities) in [
+        ("Shell,5 / Total Lubricants,5", json!(["Shell", "Total Lubricants"])),
+        ("Count 1,10 / Count 2,10", json!(["Count 1", "Count 2"])),
+        ("P-1,10 / P-1 Total,10 / P-2,20 / Total,30", json!(["P-1", "P-2"])),
+    ] {
+        let outcome = read_with(&options, format!("entity_id,kg / {rows}").replace(" / ", "\n"));
+        assert_eq!(outcome.field("/entity_id"), entities, "{outcome:?}");
+    }
+}
