@@ -10,6 +10,8 @@ mod input;
 mod keys;
 pub mod openid;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 use axum::{Json, Router, response::IntoResponse};
 pub use caller::{Access, Caller};

@@ -245,3 +245,62 @@ fn bundles_cover_a_tree_and_split_into_their_entries() {
     assert_eq!(bundle::entries(&content), Some(vec![&b"one"[..], &b""[..]]));
     assert_eq!((bundle::entries(&content[..4]), bundle::entries(&content[..6])), (None, None));
 }
+
+#[test]
+fn note_is_read_up_to_each_of_its_limits() {
+    let is_note = |text: String| text.parse::<Note>().is_ok();
+    let line = "— name AAAAAAA=\n";
+    assert_eq!([100, 101].map(|it| is_note(format!("text\n\n{}", line.repeat(it)))), [true, false]);
+    let sized = |bytes: usize| format!("{}\n\n{line}", " ".repeat(bytes - line.len() - 2));
+    assert_eq!([131_072, 131_073].map(|bytes| is_note(sized(bytes))), [true, false]);
+    assert!(!is_note(format!("a\tb\n\n{line}")));
+    assert!(!is_note("text\n\n— name AAAAAA==\n".into()), "the signature is only a key's id");
+    for name in ["", "a+b", "a\u{a0}b", "a\u{7f}b"] {
+        assert!(!is_note(format!("text\n\n{}", line.replace("name", name))), "{name:?}");
+    }
+}
+
+#[test]
+fn name_of_a_key_has_at_most_255_bytes() {
+    let read = |bytes| key(&"n".repeat(bytes), 1).0.to_string().parse::<VerifierKey>().err();
+    assert_eq!([255, 256].map(read), [None, Some(KeyError::Form)]);
+}
+
+#[test]
+fn new_signature_replaces_only_that_of_the_same_key() {
+    let (old, new, mut note) = (key(ORIGIN, 1).0, key(ORIGIN, 2).0, Note::new("text\n".into()));
+    for (key, signature) in [(&old, b"1"), (&new, b"2"), (&new, b"3")] {
+        note.add(key, signature);
+    }
+    assert_eq!([&old, &new].map(|key| note.signature(key).unwrap()), [b"1", b"3"]);
+}
+
+#[test]
+fn policy_keeps_its_witnesses_and_by_default_requires_them_all() {
+    let policy = Policy::new(vec![key("w1", 1).0, witness_key(2)], None).unwrap();
+    assert_eq!((policy.keys(), policy.threshold()), (&[1, 2].map(witness_key)[..], 2));
+}
+
+#[test]
+fn witness_is_asked_in_the_specifications_form_and_each_refusal_is_told_apart() {
+    let (note, zeros) = (signed(), format!("{}=", "A".repeat(43)));
+    assert_eq!(witness::request(3, &[[0; 32]], &note), format!("old 3\n{zeros}\n\n{note}"));
+    let refusals = [403, 404, 422, 500]
+        .map(|status| witness::response(status, b"", &note, &witness_key(1)).unwrap_err());
+    use Refusal::{Inconsistent, Status, Untrusted};
+    assert_eq!(refusals, [Untrusted(403), Untrusted(404), Inconsistent, Status(500)]);
+}
+
+#[test]
+fn subtree_is_held_by_the_widest_tile_that_the_tree_has() {
+    for (height, index, size, path) in [
+        (0, 255, 300, "0/000"),
+        (0, 256, 300, "0/001.p/44"),
+        (3, 64, 600, "0/002.p/88"),
+        (9, 128, 66_304, "1/001.p/3"),
+    ] {
+        assert_eq!(Tile::holding(Subtree { height, index }, size).to_string(), path);
+    }
+    assert_eq!(Subtree { height: 3, index: 2 }.last_leaf(), 23);
+    assert_eq!(Frontier::read(5, subtree_hash).unwrap().size(), 5);
+}

@@ -1,5 +1,8 @@
 //! Tests of the state machine alone. The ordering service's tests run it under Raft.
 
+mod seals;
+mod transactions;
+
 use std::time::{Duration, Instant};
 
 use prost::Message;

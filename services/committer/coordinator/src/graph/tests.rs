@@ -271,3 +271,30 @@ fn sampled_entry_learns_which_entry_and_key_it_waited_for_last() {
         assert_eq!(graph.dependents(), 0);
     }
 }
+
+#[test]
+fn graph_counts_what_it_holds_and_what_waits() {
+    let entries = vec![entry("a", tx(&[], &["a"])), rejected("a"), rejected("b"), rejected("c")];
+    let bytes = Vec::from_iter(entries.iter().map(|entry| entry.bytes));
+    let mut graph = graph([entries]);
+    let counts = |it: &Graph| (it.len(), it.bytes(), it.dependents(), it.has_rejected());
+    assert_eq!(counts(&graph), (4, bytes.iter().sum(), 1, true));
+    let batch = graph.release_rejected(ANY);
+    graph.finish(&batch.nodes);
+    assert_eq!(counts(&graph), (2, bytes[0] + bytes[1], 1, false));
+}
+
+#[test]
+fn entry_that_exceeds_the_limits_is_released_alone() {
+    let mut graph = graph([vec![entry("T1", tx(&[], &["a"])), entry("T2", tx(&[], &["b"]))]]);
+    let batch = graph.release(Runs, BatchLimits { entries: 0, bytes: 0 });
+    assert_eq!((ids(&batch), batch.is_run), ("T1".into(), false));
+}
+
+#[test]
+fn run_takes_an_entry_only_if_all_that_it_waits_for_is_in_that_run() {
+    let writers = ["a", "b"].map(|key| entry(key, tx(&[], &[key])));
+    let mut graph = graph([writers.into(), vec![entry("both", tx(&["a", "b"], &[]))]]);
+    let first = graph.release(Runs, BatchLimits { entries: 1, ..ANY });
+    assert_eq!([ids(&first), ids(&graph.release(Runs, ANY))], ["a", "b"]);
+}

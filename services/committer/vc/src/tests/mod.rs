@@ -1,5 +1,6 @@
 //! Helpers that run a VC on a real store and call it over gRPC.
 
+mod decisions;
 mod faults;
 mod serial;
 mod statuses;

@@ -49,8 +49,13 @@ impl Living {
     }
 
     /// Adds the config block that replaces a key.
-    pub(super) fn rotate(mut self, role: KeyRole) -> Self {
-        let (config, change) = (self.config(), Change::Rotate(role));
+    pub(super) fn rotate(self, role: KeyRole) -> Self {
+        self.change(Change::Rotate(role))
+    }
+
+    /// Adds the config block that makes `change`.
+    pub(super) fn change(mut self, change: Change) -> Self {
+        let config = self.config();
         let staged = self.identity.stage(&config, &change).unwrap();
         self.seal_config(staged.plan(&config, &change).unwrap().unwrap());
         self.identity = staged.settle(&self.config()).unwrap();

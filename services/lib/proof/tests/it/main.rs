@@ -5,6 +5,7 @@
 mod anchors;
 mod audit;
 mod bundles;
+mod checkpoints;
 mod configs;
 mod outcomes;
 mod receipts;

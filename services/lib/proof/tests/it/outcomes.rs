@@ -35,7 +35,7 @@ pub(super) fn with_sample_block(mut chain: Living) -> Living {
     chain
 }
 
-fn key_file(chain: &Living, name: &str) -> String {
+pub(super) fn key_file(chain: &Living, name: &str) -> String {
     String::from_utf8(chain.identity.to_files().remove(name).unwrap()).unwrap()
 }
 

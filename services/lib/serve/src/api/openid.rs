@@ -8,6 +8,8 @@ mod fetch;
 mod issuer;
 mod key_cache;
 mod policy;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::sync::Arc;
