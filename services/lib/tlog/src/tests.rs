@@ -90,6 +90,13 @@ fn consistency_proof_holds_for_a_prefix_and_for_nothing_else() {
 }
 
 #[test]
+fn consistency_proofs_are_those_of_the_example_in_rfc_6962() {
+    assert_eq!(tree::consistency(3, 7), [2..3, 3..4, 0..2, 4..7]);
+    assert_eq!(tree::consistency(4, 7), [Range { start: 4, end: 7 }]);
+    assert_eq!(tree::consistency(6, 7), [4..6, 6..7, 0..4]);
+}
+
+#[test]
 fn proofs_and_the_reads_for_them_grow_with_the_logarithm_of_the_size() {
     for bits in 2..=63 {
         let size = (1u64 << bits) - 1;

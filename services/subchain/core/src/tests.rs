@@ -108,7 +108,8 @@ fn format_level_never_falls_and_an_unknown_one_is_refused() {
 fn snapshot_without_a_head_is_refused() {
     let whole = new_chain().snapshot();
     let short_hash = Snapshot { head_hash: "short".into(), ..whole.clone() };
-    for snapshot in [short_hash, Snapshot { extent: None, ..whole }] {
+    let no_blocks = Snapshot { extent: Some(Default::default()), ..whole.clone() };
+    for snapshot in [short_hash, no_blocks, Snapshot { extent: None, ..whole }] {
         assert_eq!(State::restore(snapshot, "events", now()).err(), Some(Error::MalformedSnapshot));
     }
 }

@@ -126,10 +126,11 @@ fn snapshot_namespaces_need_a_policy_unless_they_are_reserved() {
         let txs = [
             tx("create").creates(id),
             tx("use").within(id, 7).overwrites("k", "v"),
+            tx("another version").within(id, 8).overwrites("k", "v"),
             tx("other").creates("b").within("a", 0).overwrites(id, "v"),
         ];
         for (snapshots, expected) in
-            [(Snapshots::Ordinary, [1, 3, 1]), (Snapshots::Reserved, [108, 1, 1])]
+            [(Snapshots::Ordinary, [1, 3, 3, 1]), (Snapshots::Reserved, [108, 1, 1, 1])]
         {
             assert_eq!(
                 with_run(snapshots, txs.clone(), |run| statuses(&from_guess(run))),
@@ -141,7 +142,7 @@ fn snapshot_namespaces_need_a_policy_unless_they_are_reserved() {
                 VcTxView::new(&batch(1, [tx]).transactions[0].encode_to_vec()).unwrap(),
             )
         };
-        assert_eq!(txs.map(mentions), [true, true, false]);
+        assert_eq!(txs.map(mentions), [true, true, true, false]);
     }
 }
 

@@ -50,6 +50,14 @@ fn a_history_that_is_signed_again_is_caught_even_if_only_a_time_has_changed() {
 }
 
 #[test]
+fn a_matching_anchor_of_the_same_block_does_not_narrow_a_finding() {
+    let forged = rewritten(entries(4), 0);
+    let parent = [event(&forged, 8), event(&chain(&OURS, 8), 8)];
+    let finding = audit(&forged, &parent).unwrap_err().to_string();
+    assert!(finding.starts_with("a block from 1 to 8 was rewritten"), "{finding}");
+}
+
+#[test]
 fn a_chain_that_ends_before_an_anchor_has_dropped_blocks() {
     let chain = chain(&OURS, 6);
     let finding = audit(&chain[..4], &[event(&chain, 6)]).unwrap_err().to_string();

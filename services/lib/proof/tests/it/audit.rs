@@ -132,6 +132,13 @@ fn time_goes_back_only_in_a_block_that_records_it() {
 }
 
 #[test]
+fn two_blocks_may_have_the_same_time() {
+    let mut chain = chain(&OURS, 2);
+    seal(&OURS, &mut chain, entries(3), |stamp| stamp.time_micros -= 1000);
+    assert_eq!(audit(&chain).unwrap().clock_corrections, 0);
+}
+
+#[test]
 fn a_chain_with_other_keys_fails_at_block_0() {
     finds(audit(&chain(&identity(), 2)), "block 0 was rewritten");
 }

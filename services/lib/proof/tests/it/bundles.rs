@@ -3,7 +3,7 @@
 use selvage_policy::KeyRole;
 use selvage_proof::{
     Outcome, Proved,
-    bundle::{BundleError, Reader, Writer},
+    bundle::{BundleError, Reader, Writer, is_bundle},
 };
 use serde_json::Value;
 
@@ -56,6 +56,7 @@ fn a_bundle_proves_each_event_and_stores_shared_parts_once() {
         Vec::from_iter(events.into_iter().map(summary)),
         ["3 kept committed", "3 lost conflict", "3 a committed", "3 b committed", "5 b committed"]
     );
+    assert!(is_bundle(&lines[0]) && !is_bundle(&lines[0].replace("bundle", "receipt")));
     let kinds = Vec::from_iter(lines.iter().map(|line| line.split('"').nth(1).unwrap()));
     assert_eq!(
         kinds.join(" "),
@@ -109,6 +110,8 @@ fn a_missing_line_and_a_repeated_event_fail() {
     let mut repeated = lines.clone();
     repeated[10] = lines[9].clone();
     assert!(verify(&repeated).unwrap_err().to_string().contains("repeated"));
+    let other = lines[0].replace("bundle", "receipt");
+    assert!(verify(&[other]).unwrap_err().to_string().contains("a bundle's header"));
     let newer = lines[0].replace(r#""version":1"#, r#""version":2,"more":0"#);
     assert!(matches!(verify(&[newer]), Err(BundleError::Version(2))));
 }

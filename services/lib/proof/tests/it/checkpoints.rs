@@ -95,6 +95,9 @@ fn two_checkpoints_prove_a_breach_only_if_they_contradict_each_other() {
         let found = proven.map(|it| it.breach).map_err(|error| format!("{error:?}"));
         assert_eq!(found, expected.map_err(String::from));
     }
+    let breaches =
+        [Breach::Fork(2), Breach::Rollback { from: 2, to: 1 }, Breach::Restore(restored)];
+    assert_eq!(breaches.map(|it| it.kind()), ["fork", "rollback", "restore"]);
 }
 
 #[test]

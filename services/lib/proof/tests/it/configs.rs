@@ -3,7 +3,7 @@
 use selvage_event::Event;
 use selvage_identity::Change;
 use selvage_policy::{ChannelConfig, KeyRole};
-use selvage_proof::{Audit, ConfigBlocks, ConfigPath, Head, PathError};
+use selvage_proof::{Audit, ConfigBlocks, ConfigPath, Head, PathError, Summary};
 use serde_json::{Value, json};
 
 use super::*;
@@ -217,4 +217,42 @@ fn anchor_by_an_old_key_counts_only_until_the_parent_has_retired_that_key() {
     // Otherwise a chain could disown its anchors by rewriting itself with an earlier rotation.
     let finding = verdict(&honest.blocks, &[forged, rotation].concat());
     assert!(finding.starts_with("block 6 was dropped"), "{finding}");
+}
+
+#[test]
+fn resumed_audit_holds_the_next_block_to_the_last_one_that_passed() {
+    let chain = Living::new().rotate(KeyRole::Orderer).grow("a", 1);
+    let whole = anchors::audit(&chain.blocks, &[]).unwrap();
+    let resume = |last: &Block| Audit::resume(chain.path(), last);
+    assert_eq!(
+        resume(&chain.blocks[4]).unwrap().finish().unwrap(),
+        Summary { entries: 1, ..whole }
+    );
+    resume(&chain.blocks[4]).unwrap().check(&chain.clone().grow("a", 1).blocks[5]).unwrap();
+    assert!(resume(&Living::new().grow("x", 2).blocks[4]).is_err());
+    let mut from_0 = Audit::resume(ConfigPath::new(&GENESIS), &chain.blocks[0]).unwrap();
+    from_0.check(&chain.blocks[1]).unwrap();
+}
+
+#[test]
+fn config_block_needs_a_later_number_and_a_true_stamp() {
+    let first = Living::new().rotate(KeyRole::Endorser);
+    let entries = block::entries(&first.clone().rotate(KeyRole::Endorser).blocks[4]).to_vec();
+    for (number, count, words) in [(3, 1, "does not come after"), (4, 2, "does not match")] {
+        let mut blocks = first.blocks[..number].to_vec();
+        seal(&first.identity, &mut blocks, entries.clone(), |stamp| stamp.entries = count);
+        let mut block = blocks.pop().unwrap();
+        let stamp = stamp::encoded(&block).unwrap();
+        first.identity.orderer().sign_block(&mut block, number as u64, stamp);
+        let refusal = first.path().push(&block).unwrap_err().to_string();
+        assert!(refusal.contains(words), "{refusal}");
+    }
+}
+
+#[test]
+fn head_names_the_event_that_retires_its_key() {
+    let retirement = Living::new().rotate(KeyRole::Orderer).anchor().pop().unwrap();
+    let head = anchors::head(&Living::new().blocks, 2);
+    assert_eq!((head.name(), json!(head).get("configs")), ("orders", None));
+    assert_eq!(head.verify().unwrap().retirement_id(), Some(retirement.id));
 }

@@ -149,6 +149,8 @@ fn a_conflict_can_be_neither_rewritten_nor_cut_out() {
     let mut rewritten = lost.clone();
     (rewritten["outcome"]["code"], rewritten["outcome"]["status"]) = (json!(1), json!("committed"));
     assert!(matches!(verify_json(&rewritten), Err(ReceiptError::Outcome)));
+    rewritten["outcome"].as_object_mut().unwrap().remove("signature");
+    assert!(matches!(verify_json(&rewritten), Err(ReceiptError::Outcome)));
     rewritten["outcome"] = kept["outcome"].clone();
     assert!(matches!(verify_json(&rewritten), Err(ReceiptError::Outcome)));
 

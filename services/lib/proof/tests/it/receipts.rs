@@ -1,6 +1,7 @@
 //! Tests of issuing and verifying receipts.
 
-use selvage_event::{Event, Group};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use selvage_event::{Event, Group, limits::DEPTH_MAX};
 use selvage_ledger::Height;
 use selvage_proof::{
     ConfigPath, Genesis, Outcome, Proved, Receipt, ReceiptError, Require, Trust, Unproved,
@@ -95,9 +96,11 @@ pub(super) fn changes(value: &Value) -> Vec<Value> {
 fn every_event_of_a_block_of_any_size_has_a_receipt() {
     for (number, block) in (0..).zip(chain(&OURS, 9)).skip(1) {
         for index in 0..number {
-            let Proved { event, height, .. } = verify(issue(&block, index)).unwrap();
+            let Proved { event, height, time, .. } = verify(issue(&block, index)).unwrap();
             assert_eq!(event.id, format!("{number}-{index}"));
             assert_eq!(height, Height::new(BlockNumber(number.into()), index));
+            let millis = 1_800_000_000_000 + u64::from(number);
+            assert_eq!(time, std::time::UNIX_EPOCH + Duration::from_millis(millis));
         }
         assert!(Receipt::issue(&FOUNDING, "events", &block, number, "1-0").is_none());
     }
@@ -120,7 +123,12 @@ fn a_receipt_of_release_0_1_0_proves_ordering_only() {
     let proved = verify(receipt).unwrap();
     assert_eq!(proved.outcome, Outcome::Unproved(Unproved::FirstVersion));
     assert!(proved.check(Require::default()).is_ok() && proved.check(Require::Committed).is_err());
-    for more in [r#""proves": ["ordering"]"#, r#""configs": []"#, r#""last_config": 0"#] {
+    for more in [
+        r#""proves": ["ordering"]"#,
+        r#""configs": []"#,
+        r#""last_config": 0"#,
+        r#""disclosures": []"#,
+    ] {
         let longer = receipt.replace(r#""version": 1"#, &format!(r#""version": 1, {more}"#));
         assert!(verify(&longer).is_err(), "{more}");
     }
@@ -148,6 +156,26 @@ fn a_digit_that_no_float_holds_is_verified() {
     refused(sample().replace("000000000001,", "000000000002,"), "`event`");
     refused(sample().replace("412.50", "412.500000000000000000001"), "`event`");
     refused(sample().replace("412.50", "-412.50"), "`event`");
+}
+
+#[test]
+fn a_byte_after_the_blocks_signature_is_noticed() {
+    let mut receipt: Value = serde_json::from_str(&sample()).unwrap();
+    let field = &mut receipt["block"]["signature"];
+    let signature = BASE64_STANDARD.decode(field.as_str().unwrap()).unwrap();
+    *field = BASE64_STANDARD.encode([signature, vec![0]].concat()).into();
+    refused(text(&receipt), "`block.signature`");
+}
+
+#[test]
+fn an_event_of_the_greatest_depth_has_a_receipt() {
+    let details = format!(r#"{}1{}"#, r#"{"a":"#.repeat(DEPTH_MAX), "}".repeat(DEPTH_MAX));
+    let event = Event::system("deep", "nested", &details, Duration::ZERO).unwrap();
+    let (mut chain, entry) =
+        (chain(&OURS, 0), event.wrap("orders", "events", |_| Default::default()));
+    seal(&OURS, &mut chain, vec![entry], |_| ());
+    let receipt = Receipt::issue(&FOUNDING, "events", &chain[1], 0, "deep").unwrap();
+    assert_eq!(receipt.verify(&GENESIS, "events").unwrap().event.json, event.json);
 }
 
 #[test]

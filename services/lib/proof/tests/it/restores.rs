@@ -2,7 +2,7 @@
 
 use selvage_event::{Event, RESTORE_ID_PREFIX, Restore};
 use selvage_ledger::BlockNumber;
-use selvage_proof::{AnchorFinder, Audit, Hex, Restored};
+use selvage_proof::{AnchorFinder, Audit, Hex, LogEntry, Restored};
 
 use super::{anchors::head, *};
 
@@ -78,6 +78,29 @@ fn a_restore_passes_by_its_own_hash_and_lists_the_anchors_that_it_gave_up() {
     }
     // The same entries give a different restore if they are sealed at another time.
     says(audit(&restored(&old[..4], 2), &parent, &hashes(&new)), "block 4 records a restore");
+}
+
+#[test]
+fn a_log_entry_gives_the_hash_by_which_its_restore_is_accepted() {
+    let new = restored(&chain(&OURS, 1), 1);
+    assert_eq!([1, 2].map(|number| LogEntry::records_restore(&new[number])), [false, true]);
+    assert_eq!(hashes(&new), [LogEntry::of(&new[2]).unwrap().restore_hash()]);
+}
+
+#[test]
+fn a_restore_explains_only_anchors_from_before_it_with_five_minutes_for_the_parents_clock() {
+    let kept = chain(&OURS, 1);
+    let new = restored(&kept, 1);
+    // The restore is in block 2, whose time is 2 ms past the hour.
+    let skewed = START + HOUR + Duration::from_millis(300_002);
+    let margin = Duration::from_millis(1);
+    for (hours, recorded, is_explained) in
+        [(0, skewed - margin, true), (0, skewed + margin, false), (1, START, false)]
+    {
+        let lost = head(&extended(&kept, hours, &[entries(1)]), 2).verify().unwrap();
+        let (verdict, _) = audit(&new, &[lost.event(recorded)], &hashes(&new));
+        assert_eq!(verdict == "sound", is_explained, "{verdict}");
+    }
 }
 
 #[test]

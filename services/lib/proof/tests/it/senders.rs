@@ -6,7 +6,10 @@ use selvage_event::{
     json::{Json, Style},
     jws,
 };
-use selvage_proof::{ConfigPath, Proved, Receipt, Require, Sender, Shortfall};
+use selvage_proof::{
+    ConfigPath, Proved, Receipt, Require, Sender, Shortfall, Trust,
+    bundle::{Reader, Writer},
+};
 
 use super::*;
 
@@ -68,6 +71,7 @@ fn a_chain_cannot_change_what_a_sender_signed() {
             with_json(json.replacen("412.5", "312.5", 1)),
             with_json(json.replace("412.5", "312.5")),
             with_json(json.replacen('{', r#"{"occurred_at":"2026-01-01T00:00:00Z","#, 1)),
+            with_json(json.replace(r#""signature":"#, r#""removed":"#)),
             Event { entity: "P-2".into(), ..event.clone() },
             Event { id: "other".into(), ..event.clone() },
             Event { expected: Expected::Absent, ..event.clone() },
@@ -80,6 +84,14 @@ fn a_chain_cannot_change_what_a_sender_signed() {
 }
 
 #[test]
+fn a_chain_cannot_pass_off_a_weak_scheme_as_a_strong_one() {
+    let event = signed(Scheme::Payload);
+    let json =
+        str::from_utf8(&event.json).unwrap().replacen('{', r#"{"signature_scheme":"jws","#, 1);
+    assert_eq!(prove(&Event { json: json.into(), ..event }).sender, Sender::Forged);
+}
+
+#[test]
 fn a_signature_holds_until_it_or_a_value_that_it_covers_is_missing() {
     for mut event in [Scheme::Jws, Scheme::HieraChain, Scheme::Payload].map(signed) {
         let values = event.conceal(&["kg".into()]).unwrap();
@@ -89,11 +101,18 @@ fn a_signature_holds_until_it_or_a_value_that_it_covers_is_missing() {
         assert!(!String::from_utf8_lossy(&entry).contains("412.5"));
         seal(&OURS, &mut chain, vec![entry], |_| ());
         let bare = Receipt::issue(&ConfigPath::new(&GENESIS), "events", &chain[2], 0, "e").unwrap();
+        assert_eq!(bare.namespace().as_deref(), Some("events"));
+        assert_eq!(bare.erasable_events("events"), ["e"]);
         let with = |disclosures| bare.clone().with_disclosures("events", disclosures);
         let prove = |disclosures| with(disclosures).verify(&GENESIS, "events").unwrap();
 
         let whole = prove(&disclosures);
         assert!(matches!(whole.sender, Sender::Signed { .. }) && whole.undisclosed.is_empty());
+        let lines = Writer::default().add(bare.clone(), "events", &["e".into()], &disclosures);
+        let (lines, trust) = (lines.unwrap(), Trust::new(&GENESIS, "events"));
+        let mut reader = Reader::start(lines.lines().next().unwrap(), &trust).unwrap();
+        assert_eq!(lines.lines().skip(1).find_map(|it| reader.read(it).unwrap()), Some(whole));
+        assert!(!serde_json::to_string(&with(&[])).unwrap().contains("disclosures"));
         for (some, undisclosed) in [(&disclosures[..1], 0), (&disclosures[1..], 1), (&[], 1)] {
             let proved = prove(some);
             assert_eq!((proved.sender, proved.undisclosed.len()), (Sender::Erased, undisclosed));

@@ -84,8 +84,32 @@ fn decimals_share_a_digest_only_if_they_are_equal() {
 }
 
 #[test]
+fn a_refusal_of_an_event_with_erasable_values_does_not_give_its_digest() {
+    let refusal = check("other", "/erasable", json!(["product"])).unwrap_err();
+    assert_eq!(refusal, zk::ProofError::InvalidForErasable.to_string());
+}
+
+#[test]
+fn any_proof_but_null_counts_as_offered() {
+    let is_offered = |proof| {
+        zk::is_offered(
+            &Json::parse(&format!(r#"{{"details":{{"zk_proof":{proof}}}}}"#), 3).unwrap(),
+        )
+    };
+    assert_eq!(["null", "false", "{}"].map(is_offered), [false, true, true]);
+}
+
+#[test]
 fn a_public_input_is_a_number_below_the_order() {
-    for value in [json!(null), json!(-1), json!(1.5), json!("0x1"), wrapped::<Fr>(&json!("3233"))] {
+    for value in [
+        json!(null),
+        json!(-1),
+        json!(1.5),
+        json!("0x1"),
+        json!("+3233"),
+        json!(format!("{:078}", 3233)),
+        wrapped::<Fr>(&json!("3233")),
+    ] {
         refused(check("default", "/details/product", value), "details.product is a public input");
     }
 }

@@ -5,11 +5,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use http::{Extensions, HeaderMap};
+use axum::RequestPartsExt;
+use futures_util::FutureExt;
+use http::{HeaderMap, Request};
 use selvage_config::RateLimit;
 use serde_json::{Value, json};
 
-use super::{key_file::KeyFile, *};
+use super::{
+    key_file::{KeyFile, NewKey},
+    *,
+};
 
 const KEY: &str = "0123456789abcdef0123456789abcdef";
 
@@ -25,10 +30,10 @@ fn holder(mut fields: Value) -> Result<Arc<Caller>, String> {
     Ok(parse(&json!({KEY: fields}))?.remove(0).caller)
 }
 
+/// Returns what a handler extracts from a request of `caller`.
 fn access(caller: Arc<Caller>) -> Access {
-    let mut extensions = Extensions::new();
-    extensions.insert(caller);
-    Access::of(&extensions)
+    let (mut head, ()) = Request::builder().extension(caller).body(()).unwrap().into_parts();
+    head.extract::<Access>().now_or_never().unwrap().unwrap()
 }
 
 /// Returns the message of a 403, or `allowed`.
@@ -167,4 +172,25 @@ fn a_key_is_found_by_its_text_or_its_hash_and_may_be_listed_once() {
         let error = parse(&file).err().unwrap();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_new_key_is_stored_as_a_hash_with_its_limits_and_beside_the_others() {
+    let mut file = parse(&json!({KEY: {"user_id": "old", "permissions": []}})).unwrap();
+    let entry = NewKey {
+        user_id: "new".into(),
+        organisation: None,
+        permissions: vec![Scope::Read],
+        limits: Limits { chains: Some(Vec::new()), ..Limits::default() },
+        rate_limit: None,
+        expires_at: None,
+        created_at: "2030-01-01T00:00:00Z".into(),
+    };
+    let (key, added) = file.add([7; 32], &entry).unwrap();
+    assert!(added.is_for(&key));
+    let text = file.to_text();
+    let file = KeyFile::parse(text.as_bytes()).unwrap();
+    let [old, new] = file.keys() else { panic!("{text}") };
+    assert!(old.is_for(KEY) && new.is_for(&key) && !text.contains(&key));
+    assert_eq!(*new.caller.grants, Grants::new(entry.permissions, entry.limits).unwrap());
 }

@@ -7,6 +7,7 @@ use selvage_event::Group;
 use selvage_ledger::Tip;
 use selvage_proto::{
     applicationpb::{Endorsements, Tx, TxNamespace},
+    common::BlockMetadata,
     selvage::v1::{
         Declaration, Deletion, ErasableValue, ValueExtent, Values,
         raft::{Prechecked, Rules, prechecked},
@@ -72,6 +73,23 @@ fn entry_that_was_written_for_an_older_state_has_no_effect() {
     assert_eq!([cutting.clone(), cutting].map(|it| apply(&mut state, it)), [true, false]);
     assert_eq!(state.head.tip(), Tip { next: BlockNumber(2), hash: Some(state.head.hash) });
     assert_eq!(state.rejections, 1);
+}
+
+#[test]
+fn block_has_the_signature_and_the_newer_endorsements_of_its_cut() {
+    let mut state = new_chain();
+    accept(&mut state, vec![plain("a"), plain("b")]);
+    let entries = vec![plain("a").envelope, "endorsed again".into()];
+    let metadata = Some(BlockMetadata { metadata: vec!["signature".into()] });
+    let mut expected = block::new(BlockNumber(1), &state.head.hash, entries.clone());
+    expected.metadata = metadata.clone();
+    let (hash, replacements) =
+        (Head::of(&expected).hash.to_vec().into(), [(1, entries[1].clone())]);
+    let cut =
+        Cut { envelopes: 2, hash, metadata, replacements: replacements.into(), ..Cut::default() };
+    let seal = Seal { cuts: vec![cut], ..seal(&state, &[], 0, Vec::new()) };
+    let transition = state.plan(Kind::Seal(seal), now()).unwrap().unwrap();
+    assert_eq!(transition.records().unwrap().blocks[0].0, expected);
 }
 
 #[test]
