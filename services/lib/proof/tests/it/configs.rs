@@ -171,6 +171,10 @@ fn known_later_config_refuses_the_thiefs_blocks_from_the_one_before_the_change()
         assert!(finding.starts_with(start), "{finding}");
     }
 
+    let mut audit = Audit::resume(known.clone(), &honest.blocks[5]).unwrap();
+    audit.expect_configs(known.clone());
+    assert_eq!(audit.finish().unwrap().last_config, BlockNumber(5));
+
     // The thief can move the admin's entry to a later block, to prolong the old key's time.
     let mut moved = thief.clone();
     moved.seal_config(block::entries(&honest.blocks[5])[0].clone());
