@@ -122,6 +122,12 @@ fuzz:
 	scripts/install-tools build
 	scripts/fuzz $(FUZZ_SECONDS) $(PARSERS)
 
+# Plants small faults in the pure cores, and counts how many their tests catch. CORE names one core.
+CORE ?= all
+mutants:
+	scripts/install-tools test
+	scripts/mutants $(CORE)
+
 # Overloads a ledger for DURATION seconds, under a cap on its memory. SELVAGE_BIN names
 # the program. The default is the debug build.
 DURATION ?= 120

@@ -95,10 +95,9 @@ fn summaries_under_any_label_and_units_above_amounts_are_not_sent() {
 
 #[test]
 fn the_first_row_is_judged_like_any_other() {
-    for rows in ["Total Energies,2026-03-04,5 / Shell,2026-03-05,7", "Shell,2026-03-05,7"] {
-        let outcome = pallets(&format!("Pallet,occurred_at,kg / {rows} / Total Oil,2026-03-06,1"));
-        assert_eq!((outcome.events.len(), &*outcome.said), (rows.matches(" / ").count() + 2, ""));
-    }
+    let rows = "Pallet,occurred_at,kg / Total Energies,@,5 / Shell,@,7 / Total Oil,@,1";
+    let outcome = pallets(&rows.replace('@', "2026-03-04T08:00:00Z"));
+    assert_eq!(outcome.quietly("/entity_id"), json!(["Total Energies", "Shell", "Total Oil"]));
 }
 
 #[test]
