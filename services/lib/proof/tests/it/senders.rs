@@ -8,7 +8,7 @@ use selvage_event::{
 };
 use selvage_proof::{
     ConfigPath, Proved, Receipt, Require, Sender, Shortfall, Trust,
-    bundle::{Reader, Writer},
+    bundle::{Reader, Writer, further_receipts},
 };
 
 use super::*;
@@ -102,7 +102,8 @@ fn a_signature_holds_until_it_or_a_value_that_it_covers_is_missing() {
         seal(&OURS, &mut chain, vec![entry], |_| ());
         let bare = Receipt::issue(&ConfigPath::new(&GENESIS), "events", &chain[2], 0, "e").unwrap();
         assert_eq!(bare.namespace().as_deref(), Some("events"));
-        assert_eq!(bare.erasable_events("events"), ["e"]);
+        let further = |ids: [&str; 2]| further_receipts(&bare, "events", &ids.map(String::from));
+        assert_eq!((further(["first", "e"]), further(["e", "other"])), (vec!["e".into()], vec![]));
         let with = |disclosures| bare.clone().with_disclosures("events", disclosures);
         let prove = |disclosures| with(disclosures).verify(&GENESIS, "events").unwrap();
 
