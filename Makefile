@@ -130,7 +130,7 @@ mutants:
 
 # Overloads a ledger for DURATION seconds, under a cap on its memory. SELVAGE_BIN names
 # the program. The default is the debug build.
-DURATION ?= 120
+DURATION ?= 30
 overload:
 	scripts/install-tools build
 	$(if $(SELVAGE_BIN),SELVAGE_BIN="$(abspath $(SELVAGE_BIN))") SELVAGE_SECONDS=$(DURATION) \

@@ -68,7 +68,7 @@ impl PodConfig {
             limits: &self.resources.limits
         });
         if self.resources == Resources::default() {
-            // These cover the memory that the services were measured to use at their full rate.
+            // docs/reference/performance.md has the measurements behind these sizes.
             let memory = if self.component == ORDERING { "320Mi" } else { "128Mi" };
             let requests = [("cpu", "50m"), ("memory", memory)];
             let requests = requests.map(|(name, amount)| (name.into(), Quantity(amount.into())));
