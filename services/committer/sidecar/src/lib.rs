@@ -22,6 +22,7 @@ mod position;
 mod pruning;
 mod relay;
 mod repair;
+mod reported;
 mod restore;
 mod service;
 mod session;

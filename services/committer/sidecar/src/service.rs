@@ -28,6 +28,7 @@ use crate::{
     orderer::{STABLE_AFTER, fetcher::Fetcher, follow, probe::Probe, settings::Orderers},
     pruning::Pruner,
     repair,
+    reported::Reported,
     store::Store,
 };
 
@@ -79,6 +80,7 @@ pub async fn serve(
     let service = Service {
         pruner: config.ledger.keep_bytes.map(pruner),
         fetcher,
+        reported: Reported::new(&store, &orderers),
         config,
         store,
         orderers,
@@ -108,6 +110,7 @@ struct Service {
     /// The height up to which blocks have been fetched from the orderers. Clients may have seen the
     /// results of any of them in the database.
     fetched: Arc<AtomicU64>,
+    reported: Arc<Reported>,
     readiness: Readiness,
     stop: CancellationToken,
 }
@@ -182,7 +185,8 @@ impl Service {
         let ended = self.stop.child_token();
         let run = async {
             let _ends_the_watch = ended.drop_guard_ref();
-            let session = session.catching_up_to(self.reported_height());
+            let (fetched, committed) = (self.fetched.load(Relaxed), session.committed_blocks());
+            let session = session.catching_up_to(self.reported.height(fetched, committed));
             session.run(from, held.chain(live), Arc::clone(&self.store) as _, &ended).await
         };
         let prune = async {
@@ -217,19 +221,5 @@ impl Service {
         }
         self.store.begin_session(session.incarnation(), session.committed_blocks());
         Ok(session)
-    }
-
-    /// Returns how many blocks' results clients may have seen before this session. The SubChain is
-    /// asked for its height too, because only that covers blocks that an earlier process had in
-    /// flight or stored in a ledger that was lost.
-    fn reported_height(&self) -> impl Future<Output = u64> + Send + use<> {
-        let known = self.store.announced_height().max(self.fetched.load(Relaxed));
-        let (store, orderers) = (Arc::clone(&self.store), Arc::clone(&self.orderers));
-        async move {
-            let probe = Probe::new(&orderers, store.newest_config().as_ref());
-            let height = probe.height().await.unwrap_or(0).max(known).max(1);
-            store.set_reported_height(height);
-            height
-        }
     }
 }

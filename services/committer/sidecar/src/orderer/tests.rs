@@ -1,10 +1,12 @@
-//! When the answers of a SubChain's replicas prove that the Committer is ahead of its chain.
+//! When the answers of a SubChain's replicas prove that the Committer is ahead of its chain, and
+//! how far they make it catch up.
 
-use std::pin::pin;
+use std::{path::Path, pin::pin};
 
 use futures_util::{TryStreamExt, stream::BoxStream};
-use selvage_config::Server;
+use selvage_config::{Ledger, Notification, Server};
 use selvage_identity::Channel;
+use selvage_net::tls::Roots;
 use selvage_proto::{
     common::Envelope,
     orderer::{
@@ -21,7 +23,10 @@ use tonic::{Request, Response, Streaming, service::Routes};
 use self::Behaviour::{HasBlock, Lagging, NotFound, Silent, SilentOnce};
 use super::{probe::Probe, *};
 use crate::{
-    LedgerReader,
+    Finished, LedgerReader, Sink,
+    notifications::Notifications,
+    reported::Reported,
+    store::Store,
     testing::{ChainBuilder, good},
 };
 
@@ -131,4 +136,59 @@ async fn the_height_to_catch_up_to_never_comes_from_a_lagging_replica() {
         let (orderers, blocks) = sub_chain(replicas).await;
         assert_eq!(Probe::new(&orderers, blocks.first()).height().await, Some(2));
     }
+}
+
+fn empty_store(path: &Path) -> Arc<Store> {
+    let settings = Ledger { path: path.into(), ..Ledger::default() };
+    let notifications = Arc::new(Notifications::new(Notification::default()));
+    Arc::new(Store::open(&settings, notifications, Roots::default()).unwrap())
+}
+
+fn append_genesis(store: &Store, blocks: &[Block]) {
+    let verified = ChainVerifier::default().extend(blocks[0].clone()).unwrap();
+    let statuses = vec![selvage_ledger::Status::COMMITTED.0 as u8];
+    store.append(&Finished::new(verified, statuses)).unwrap();
+}
+
+#[tokio::test]
+async fn a_lost_ledger_waits_for_the_height_to_catch_up_to_even_in_a_later_session() {
+    let (orderers, blocks) = sub_chain([NotFound, NotFound, SilentOnce]).await;
+    let directory = tempfile::tempdir().unwrap();
+    let store = empty_store(directory.path());
+    let reported = Reported::new(&store, &orderers);
+    // The first session stores one block, and ends without an answer.
+    drop(reported.height(0, 0));
+    append_genesis(&store, &blocks);
+    assert_eq!(within("the height", reported.height(1, 0)).await, 2);
+}
+
+#[tokio::test]
+async fn a_ledger_behind_the_database_waits_for_the_height_to_catch_up_to() {
+    let (orderers, blocks) = sub_chain([NotFound, NotFound, SilentOnce]).await;
+    let directory = tempfile::tempdir().unwrap();
+    let store = empty_store(directory.path());
+    append_genesis(&store, &blocks);
+    assert_eq!(within("the height", Reported::new(&store, &orderers).height(0, 2)).await, 2);
+}
+
+#[tokio::test]
+async fn a_whole_ledger_gives_the_height_to_catch_up_to_when_no_replica_does() {
+    let (orderers, blocks) = sub_chain([NotFound; 3]).await;
+    let directory = tempfile::tempdir().unwrap();
+    let store = empty_store(directory.path());
+    append_genesis(&store, &blocks);
+    for committed in [0, 1] {
+        let height = Reported::new(&store, &orderers).height(0, committed);
+        assert_eq!(within("the height", height).await, 1);
+    }
+}
+
+#[tokio::test]
+async fn an_empty_ledger_does_not_wait_for_the_height_of_another_kind_of_orderer() {
+    let (orderers, _) = sub_chain([Silent; 3]).await;
+    let directory = tempfile::tempdir().unwrap();
+    let store = empty_store(directory.path());
+    let height = Reported::new(&store, &orderers).height(0, 0);
+    append_genesis(&store, &ChainBuilder::new().blocks);
+    assert_eq!(within("the height", height).await, 1);
 }
