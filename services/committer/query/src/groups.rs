@@ -12,6 +12,7 @@ use selvage_config::Database;
 use selvage_event::GROUP_ID_PREFIX;
 use selvage_ledger::Height;
 use selvage_serve::api;
+use selvage_state::NEWEST_GROUP;
 use selvage_telemetry::Causes;
 use tokio::time::{sleep, timeout};
 
@@ -23,9 +24,6 @@ const CONNECTIONS_MAX: usize = 2;
 
 const ANY_GROUP: &str =
     "SELECT FROM tx_status WHERE tx_id >= $1 AND tx_id < $2 ORDER BY tx_id LIMIT 1";
-/// Stored heights sort in chain order. This reads the status of every group.
-const NEWEST_GROUP: &str =
-    "SELECT height FROM tx_status WHERE tx_id >= $1 AND tx_id < $2 ORDER BY height DESC LIMIT 1";
 /// One statement reads both values, so that they are from the same snapshot.
 const INDEXED: &str = "SELECT (document::jsonb ->> 'height')::bigint, \
     (SELECT tx_id FROM history_events WHERE event_id = $1 LIMIT 1) FROM history_position";
@@ -64,7 +62,7 @@ impl Groups {
         if client.query_opt(ANY_GROUP, &[&first, &end]).await?.is_none() {
             return Ok(None);
         }
-        // The index is asked before the costly statement, which only an unknown id needs.
+        // Only an unknown id needs the newest group, so the history service's tables are read first.
         let mut newest: Option<Height> = None;
         loop {
             let indexed = client.query_one(INDEXED, &[&id.as_bytes()]).await?;
@@ -72,7 +70,7 @@ impl Groups {
                 return Ok(Some(String::from_utf8_lossy(group).into()));
             }
             if newest.is_none() {
-                let row = client.query_one(NEWEST_GROUP, &[&first, &end]).await?;
+                let row = client.query_one(NEWEST_GROUP, &[]).await?;
                 newest = Height::decode(row.try_get(0)?);
             }
             let height = indexed.try_get::<_, i64>(0)? as u64;

@@ -25,6 +25,7 @@ pub use embedded::inspect_fjall;
 pub use error::{Error, Outage};
 pub use metadata::Progress;
 pub use page::Page;
+pub use postgres::schema::NEWEST_GROUP;
 pub use reader::Reader;
 pub use selvage_proto::committerpb::Row;
 pub use store::{Store, postgres_pool};

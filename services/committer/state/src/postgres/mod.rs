@@ -7,7 +7,7 @@ mod connections;
 pub(crate) mod dump;
 mod errors;
 pub(crate) mod read;
-mod schema;
+pub(crate) mod schema;
 mod session;
 mod trust;
 mod url;

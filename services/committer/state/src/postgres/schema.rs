@@ -39,6 +39,18 @@ const TABLES: [(&str, &str); 3] = [
     ("tx_status", "tx_id bytea PRIMARY KEY, status integer, height bytea NOT NULL"),
     (INCARNATION_TABLE, "sole boolean PRIMARY KEY DEFAULT true CHECK (sole), token text NOT NULL"),
 ];
+/// The index of the statuses of atomic groups, whose ids have a common prefix.
+///
+/// It is created only together with its table. On a table that has rows, building it would block
+/// commits, and could collide with a restore that has yet to create it.
+const GROUP_INDEX: &str = "CREATE INDEX tx_status_groups ON tx_status (height) \
+    WHERE tx_id >= 'SYSTEM:group:' AND tx_id < 'SYSTEM:group;'";
+/// The statement that selects the stored height of the newest atomic group, if there is one.
+///
+/// Stored heights sort in chain order. The bounds are literals, because a generic plan cannot match
+/// parameters to the condition of a partial index.
+pub const NEWEST_GROUP: &str = "SELECT height FROM tx_status \
+    WHERE tx_id >= 'SYSTEM:group:' AND tx_id < 'SYSTEM:group;' ORDER BY height DESC LIMIT 1";
 /// The tables that a read-only process waits for. Every release of Fabric-X's VC creates them too.
 const TABLES_TO_READ: [&str; 4] = ["metadata", "tx_status", "ns__meta", "ns__config"];
 const REFUSE_RESTORE: &str = include_str!("refuse_restore.sql");
@@ -112,9 +124,10 @@ impl Schema {
             let is_waiting = missing.iter().any(|(name, _)| TABLES_TO_READ.contains(&&**name));
             return if is_waiting { Err(Outage::NoTables.into()) } else { Ok(()) };
         }
+        let lacks_statuses = missing.iter().any(|(name, _)| name == "tx_status");
         // The tables are created in one transaction, and both it and a restore create `metadata`
         // first. They therefore either all come from the restore, or are all created here.
-        create(client, &missing, "").await?;
+        create(client, &missing, if lacks_statuses { GROUP_INDEX } else { "" }).await?;
         if !has_format {
             let insert = "INSERT INTO metadata (key, value) VALUES ($1, NULL), ($2, $3) \
                 ON CONFLICT DO NOTHING";

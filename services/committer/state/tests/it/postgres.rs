@@ -9,7 +9,7 @@ use std::{
 use futures_util::future::join_all;
 use selvage_config::{Endpoint, Interval, TlsMode};
 use selvage_ledger::{BlockNumber, Version};
-use selvage_state::Outage;
+use selvage_state::{NEWEST_GROUP, Outage};
 use selvage_testkit::{Postgres, eventually, free_port, within};
 use tokio_postgres::Client;
 
@@ -412,4 +412,25 @@ async fn one_commit_creates_more_namespaces_than_the_server_has_locks_for() {
     let ids: Vec<_> = (0..1000).map(|number| format!("n{number}")).collect();
     insert(&store, "_meta", &ids, b"policy").await.unwrap();
     insert(&store, "n999", &["key"], b"value").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_newest_group_is_found_by_reading_one_row() {
+    let url = Postgres::shared().database().await;
+    let store = open(&url).await;
+    let groups = (0..2000).map(|number| format!("SYSTEM:group:{number}"));
+    let ids: Vec<_> = groups.chain(["SYSTEM:group".into(), "later".into()]).collect();
+    let at = |block| Outcome { height: Height::new(BlockNumber(block), 0), ..COMMITTED };
+    let statuses = ids.iter().zip(0..).map(|(id, block)| (TxId(id.as_str()), at(block))).collect();
+    store.commit(Changes { statuses, ..Changes::default() }).await.unwrap();
+
+    // The pool's sessions have the planner settings that the query service uses.
+    let pool = selvage_state::postgres_pool(&Database::postgres(&url)).unwrap().unwrap();
+    let client = pool.get().await.unwrap();
+    let newest = client.query_one(NEWEST_GROUP, &[]).await.unwrap();
+    assert_eq!(Height::decode(newest.get(0)), Some(at(1999).height));
+    let explain = format!("EXPLAIN {NEWEST_GROUP}");
+    let lines = client.query(&explain, &[]).await.unwrap();
+    let plan: String = lines.iter().map(|line| line.get::<_, &str>(0)).collect();
+    assert!(plan.contains("Backward using tx_status_groups") && !plan.contains("Sort"), "{plan}");
 }
