@@ -21,7 +21,7 @@ mod store;
 pub use changes::{
     Changes, Check, Insert, LookupResult, NamespaceChanges, Outcome, Overwrite, Update,
 };
-pub use embedded::inspect_fjall;
+pub use embedded::{inspect_fjall, tree_options};
 pub use error::{Error, Outage};
 pub use metadata::Progress;
 pub use page::Page;

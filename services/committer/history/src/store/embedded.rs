@@ -18,7 +18,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fjall::{Database, Guard, Keyspace, KeyspaceCreateOptions, PersistMode, Readable};
+use fjall::{Database, Guard, Keyspace, PersistMode, Readable};
 use prost::Message;
 use selvage_task::blocking;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
@@ -165,7 +165,7 @@ impl Keyspaces {
             selvage_state::inspect_fjall(&directory).map_err(fjall::Error::Io)?;
             let builder = Database::builder(&directory).cache_size(CACHE_BYTES);
             let database = builder.max_journaling_size(JOURNAL_BYTES_MAX).open()?;
-            let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+            let options = || selvage_state::tree_options(MEMTABLE_BYTES);
             let [events, large, terms] =
                 ["events", "large", "terms"].map(|name| database.keyspace(name, options));
             Ok::<_, Error>((events?, large?, terms?, database))

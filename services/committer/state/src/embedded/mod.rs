@@ -18,7 +18,7 @@ mod supervisor;
 mod trees;
 mod view;
 
-pub use self::files::inspect_fjall;
+pub use self::{files::inspect_fjall, trees::tree_options};
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -5,6 +5,7 @@ use std::{error::Error as _, io};
 
 use fjall::{
     Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode, Readable, Snapshot,
+    config::PartitioningPolicy,
 };
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -17,6 +18,17 @@ const CACHE_BYTES: u64 = 64 << 20;
 const MEMTABLE_BYTES: u64 = 32 << 20;
 /// The limit on the journal's size, and so on how much of it must be replayed at startup.
 const JOURNAL_BYTES_MAX: u64 = 128 << 20;
+
+/// Returns the options for a new tree whose memory does not grow with its content.
+///
+/// By default, fjall keeps the whole filter and index of a new file in memory until it rewrites that
+/// file, which it never does if keys arrive in order. In parts, they go through the cache instead.
+pub fn tree_options(memtable_bytes: u64) -> KeyspaceCreateOptions {
+    KeyspaceCreateOptions::default()
+        .max_memtable_size(memtable_bytes)
+        .filter_block_partitioning_policy(PartitioningPolicy::all(true))
+        .index_block_partitioning_policy(PartitioningPolicy::all(true))
+}
 
 pub(super) struct Trees {
     /// A snapshot of the state after the last completed commit. All reads use it.
@@ -45,7 +57,7 @@ impl Trees {
             Err(fjall::Error::Locked) => return Err(Error::InUse(files.path.clone())),
             opened => opened?,
         };
-        let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
+        let options = || tree_options(MEMTABLE_BYTES);
         let this = Self {
             state: database.keyspace("state", options)?,
             statuses: database.keyspace("status", options)?,
