@@ -404,8 +404,12 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
-    use axum::routing::get;
-    use tokio::io::AsyncReadExt;
+    use axum::{
+        body::Body,
+        routing::{get, post},
+    };
+    use futures_util::StreamExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
@@ -425,6 +429,25 @@ mod tests {
                 timeout(1000 * IDLE_INTERVAL, stream.read_to_string(&mut answer)).await.unwrap();
             assert_eq!(answer.starts_with("HTTP/1.1 200"), request == whole);
         }
+    }
+
+    #[tokio::test]
+    async fn http1_body_never_makes_its_connections_buffer_grow() {
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        let mut stream = TcpStream::connect(listener.address()).await.unwrap();
+        let chunks = post(async |body: Body| {
+            let sizes = body.into_data_stream().map(|chunk| chunk.unwrap().len());
+            let sizes: Vec<_> = StreamExt::collect(sizes).await;
+            format!("{} {}", sizes.iter().sum::<usize>(), sizes.iter().max().unwrap())
+        });
+        let head = "POST / HTTP/1.1\r\nhost: a\r\nconnection: close\r\ncontent-length: 50000";
+        stream.write_all(format!("{head}\r\n\r\n{:50000}", "").as_bytes()).await.unwrap();
+        tokio::spawn(
+            listener.serve_http(Router::new().route("/", chunks), CancellationToken::new()),
+        );
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.ends_with("50000 8191"), "{answer}");
     }
 
     #[tokio::test(start_paused = true)]
