@@ -46,7 +46,11 @@ pub(crate) async fn read(
                 Ok((bytes, share))
             });
         }
-        kept
+        kept.map(|(mut bytes, share)| {
+            // The share does not cover spare capacity.
+            bytes.shrink_to_fit();
+            (bytes, share)
+        })
     };
     timeout(BODY_TIMEOUT, read).await.map_err(|_| {
         let message = format!("The body took over the limit of {} seconds", BODY_TIMEOUT.as_secs());

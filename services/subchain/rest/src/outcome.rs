@@ -4,12 +4,18 @@ use axum::{
     Json,
     extract::{Request, State},
     http::{Extensions, StatusCode},
+    response::{IntoResponse, Response},
 };
 use selvage_api::{Outcome, Outcomes};
 use selvage_event::{Object, json, limits::BULK_EVENTS_MAX};
-use selvage_serve::api::{Error, Path, Query, Violation};
+use selvage_serve::api::{Error, Path, Query, Violation, budget::OUTCOMES};
 
-use crate::{Api, body, error::invalid, offload::offload, tracker::Tracker};
+use crate::{
+    Api, body,
+    error::invalid,
+    offload::offload,
+    tracker::{TRACKED_BYTES, Tracker},
+};
 
 /// The size limit of a request for many outcomes. It fits 1,000 ids of the greatest length.
 const IDS_BYTES_MAX: usize = 2 << 20;
@@ -38,17 +44,20 @@ pub(crate) async fn many(
     Path(name): Path<String>,
     query: Query,
     request: Request,
-) -> Result<(StatusCode, Json<Outcomes>), Error> {
+) -> Result<Response, Error> {
     let (head, body) = request.into_parts();
     let (body, _share) = body::read(body, &head.headers, IDS_BYTES_MAX).await?;
     let tracker = Tracker::new(&api, &api.chain_for(&name, &head.extensions)?, &query)?;
     let ids = offload(move || event_ids(&body)).await?;
+    let mut share = OUTCOMES.share();
+    share.grow_to(ids.len() * TRACKED_BYTES)?;
     let verdicts = tracker.verdicts(ids.clone()).await?;
     let describe = |(id, verdict): (_, Option<_>)| Some(tracker.describe(id, verdict?));
     let mut outcomes: Vec<_> = ids.into_iter().zip(verdicts).map(describe).collect();
     tracker.ask_committer(outcomes.iter_mut().flatten()).await?;
     tracker.add_corrections(outcomes.iter_mut().flatten()).await?;
-    Ok((tracker.http_status(outcomes.iter().flatten()), Json(Outcomes { outcomes })))
+    let answer = (tracker.http_status(outcomes.iter().flatten()), Json(Outcomes { outcomes }));
+    Ok(share.hold_until_sent(answer.into_response()).await)
 }
 
 fn event_ids(body: &[u8]) -> Result<Vec<String>, Error> {

@@ -15,7 +15,10 @@ use selvage_event::{
     limits::{BULK_BYTES_MAX, EVENT_BYTES_MAX},
 };
 use selvage_ordering::{ATOMIC_GROUPS, Admission, Chain, Submission};
-use selvage_serve::api::{Access, Error, Path, Query, budget::Reservation};
+use selvage_serve::api::{
+    Access, Error, Path, Query,
+    budget::{OUTCOMES, Reservation},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,10 +28,11 @@ use crate::{
     batcher::Single,
     body,
     dry_run::{self, Submitted},
+    error::message,
     intake::{EXTENDED_EVENTS_LEVEL, Intake, Prepared, Signing, Unwrapped, split},
     offload::offload,
     spans::RequestSpans,
-    tracker::Tracker,
+    tracker::{TRACKED_BYTES, Tracker},
 };
 
 /// The largest event that is prepared on the request's own thread. Up to this size, switching to
@@ -172,8 +176,9 @@ pub(crate) async fn bulk(
         Ok(Some(true)) => RequestSpans::single(request.headers()),
         _ => RequestSpans::bulk(request.headers()),
     };
-    let submitted = submit_all(&api, &name, &query, request, &mut spans).await;
-    spans.finish(submitted)
+    let mut outcomes = OUTCOMES.share();
+    let submitted = submit_all(&api, &name, &query, request, &mut outcomes, &mut spans).await;
+    outcomes.hold_until_sent(spans.finish(submitted)).await
 }
 
 async fn submit_all(
@@ -181,6 +186,7 @@ async fn submit_all(
     name: &str,
     query: &Query,
     request: HttpRequest,
+    outcomes: &mut Reservation<'static>,
     spans: &mut RequestSpans,
 ) -> Result<(StatusCode, Json<Submitted<BulkOutcome>>), Error> {
     let (head, body) = request.into_parts();
@@ -189,6 +195,7 @@ async fn submit_all(
     let (tracker, dry_run) =
         (Tracker::new(api, &chain, query)?, query.flag("dry_run")? == Some(true));
     let turn = tracker.limit(api.0.bulk_permits.take()).await.ok_or_else(Error::busy)??;
+    outcomes.grow_to(body.len())?;
     let intake = Intake::new(&chain, &head)?;
 
     let mut results = if query.flag("atomic")? == Some(true) {
@@ -207,6 +214,7 @@ async fn submit_all(
             false => record(&chain, &tracker, events, spans).await,
         }
     };
+    outcomes.resize(results.iter().map(bytes_while_tracked).sum());
     drop((turn, share));
     let status = tracker.track(&mut results, dry_run).await;
     let mut submitted = Submitted::new(bulk_response(results)?, dry_run);
@@ -218,6 +226,12 @@ async fn submit_all(
         }
     }
     Ok((status, Json(submitted)))
+}
+
+/// Estimates the memory that an event's result holds until the response is made. A refusal is a tree
+/// of JSON values, which takes many times the size of its message.
+fn bytes_while_tracked(result: &Result<Outcome, Error>) -> usize {
+    TRACKED_BYTES + result.as_ref().err().map_or(0, |error| 16 * message(error).len())
 }
 
 /// Makes the checks that need the chain: the format level for newer fields, and whether an event that is

@@ -18,6 +18,8 @@ use crate::{
     error::{message, retry_later, unavailable},
 };
 
+/// The approximate memory for tracking one event, which includes a few copies of a common id.
+pub(crate) const TRACKED_BYTES: usize = 512;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(25);
 const TIMEOUT_MAX: Duration = Duration::from_secs(120);
 /// How long after a request's deadline the chain may still answer, so that an event can be

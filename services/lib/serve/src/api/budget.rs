@@ -12,7 +12,7 @@ use axum::{
     body::{Body, Bytes, HttpBody, to_bytes},
     extract::Request,
     middleware::Next,
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use futures_util::StreamExt;
 use parking_lot::Mutex;
@@ -24,6 +24,9 @@ use super::Error;
 
 /// The budget for request bodies, from their first byte until their events are recorded.
 pub static REQUESTS: Budget = Budget::new(64 << 20);
+/// The budget for the outcomes of requests with many events, while they wait for those events and
+/// until their clients have received them. An outcome can be many times larger than its event.
+pub static OUTCOMES: Budget = Budget::new(128 << 20);
 /// The budget for pages of results and large gRPC responses, until their clients have received
 /// them.
 static ANSWERS: Budget = Budget::new(128 << 20);
@@ -79,22 +82,41 @@ impl Reservation<'_> {
         if used.by_all + more > ceiling || (held > self.bytes && held + more > ceiling / 2) {
             return Err(Error::busy());
         }
-        used.by_all += more;
-        used.by_holder.extend(self.holder.map(|holder| (holder, held + more)));
-        self.bytes += more;
+        self.record(&mut used, self.bytes + more);
         Ok(())
+    }
+
+    /// Sets the reservation to `bytes`, even if there is no room. Use it for the results of work
+    /// that cannot be undone. Other requests are then refused until there is room again.
+    pub fn resize(&mut self, bytes: usize) {
+        self.record(&mut self.budget.used.lock(), bytes);
+    }
+
+    fn record(&mut self, used: &mut Used, bytes: usize) {
+        used.by_all = used.by_all + bytes - self.bytes;
+        if let Some(holder) = self.holder {
+            let held = used.by_holder.remove(&holder).unwrap_or_default() + bytes - self.bytes;
+            used.by_holder.extend((held > 0).then_some((holder, held)));
+        }
+        self.bytes = bytes;
+    }
+}
+
+impl Reservation<'static> {
+    /// Resizes the reservation to the body of `response`, and keeps it until that has been sent.
+    pub async fn hold_until_sent(mut self, response: Response) -> Response {
+        let (head, body) = response.into_parts();
+        let Ok(bytes) = to_bytes(body, usize::MAX).await else {
+            return Error::busy().into_response();
+        };
+        self.resize(bytes.len());
+        Response::from_parts(head, Body::from(holding(bytes, self)))
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        let Used { by_all, by_holder } = &mut *self.budget.used.lock();
-        *by_all -= self.bytes;
-        if let Some(holder) = self.holder
-            && let Some(held) = by_holder.remove(&holder).filter(|held| *held > self.bytes)
-        {
-            by_holder.insert(holder, held - self.bytes);
-        }
+        self.resize(0);
     }
 }
 
@@ -124,11 +146,9 @@ pub async fn make_page(
     let _turn = PAGE_TURNS.take().await?;
     // Fail early if slow readers hold the whole budget, rather than build a page and discard it.
     ANSWERS.share().grow_to(2 * SMALL_BYTES)?;
-    let (head, body) = make.await?.into_parts();
-    let mut share = ANSWERS.share();
-    share.grow_to(body.size_hint().lower() as usize)?;
-    let bytes = to_bytes(body, usize::MAX).await.map_err(|_| Error::busy())?;
-    Ok(Response::from_parts(head, Body::from(holding(bytes, share))))
+    let (response, mut share) = (make.await?, ANSWERS.share());
+    share.grow_to(response.body().size_hint().lower() as usize)?;
+    Ok(share.hold_until_sent(response).await)
 }
 
 /// Reads the body of another service's response, which has announced `length` bytes, and charges it
@@ -215,6 +235,18 @@ mod tests {
             receive(9, 10).await.unwrap().is_none() && receive(11, 10).await.unwrap().is_none()
         );
         assert_eq!(held(), None);
+    }
+
+    #[tokio::test]
+    async fn response_is_charged_even_past_the_limit_and_keeps_others_out_until_it_is_sent() {
+        static BUDGET: Budget = Budget::new(4 * SMALL_BYTES);
+        let has_room = || BUDGET.share().grow_to(1).is_ok();
+        let response = Response::new(vec![0; 6 * SMALL_BYTES].into());
+        let body = BUDGET.share().hold_until_sent(response).await.into_body();
+        let unsent = to_bytes(body, usize::MAX).await.unwrap();
+        assert!(unsent.len() == 6 * SMALL_BYTES && !has_room());
+        drop(unsent);
+        assert!(has_room());
     }
 
     #[test]

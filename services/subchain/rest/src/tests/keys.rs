@@ -2,13 +2,15 @@
 
 use std::fs;
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use reqwest::Method;
 use selvage_client::rest::Client;
 use selvage_serve::api::Keys;
 use selvage_testkit::{eventually, within};
 use serde_json::{Value, json};
 
-use super::{Answer, SIGNED, Server, WAIT, event, send};
+use super::{Answer, SIGNED, Server, WAIT, event, event_with, send};
+use crate::tracker::TRACKED_BYTES;
 
 fn key(name: &str) -> String {
     format!("{name:-<32}")
@@ -185,4 +187,33 @@ fn a_bad_key_file_is_refused_with_the_cause_and_without_the_key() {
     let good = format!("\u{feff}{}\r\n", entry(r#""permissions": ["all"]"#));
     assert_eq!(open(good.as_bytes()), Ok(()));
     assert_eq!(open(&good.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), Ok(()));
+}
+
+#[tokio::test]
+async fn outcomes_that_a_key_waits_for_are_limited_to_its_half_of_the_budget() {
+    let keys = json!({key("greedy"): holder("all"), key("other"): holder("all")});
+    let server = Server::with_keys(&keys).await;
+    let post = |name, path: &str, body: String| {
+        server.request(Method::POST, path).header("X-API-Key", key(name)).body(body)
+    };
+    let paused = server.gate.lock().await;
+    send(post("greedy", "events", event_with(json!({"event_id": "a"})).to_string()))
+        .await
+        .expect(200);
+
+    // This is one request more than fits in 64 MiB.
+    let ids = json!({"event_ids": vec!["a"; 1000]}).to_string();
+    let wait = |_| send(post("greedy", &format!("outcomes?{WAIT}"), ids.clone()));
+    let mut waiting: FuturesUnordered<_> =
+        (0..=(64 << 20) / (1000 * TRACKED_BYTES)).map(wait).collect();
+    waiting.next().await.unwrap().refuses(503, "no room");
+    let bulk =
+        |name| send(post(name, "events/bulk", format!("[{:<60000}]", event("P-1").to_string())));
+    bulk("greedy").await.refuses(503, "no room");
+    bulk("other").await.expect(200);
+
+    drop(waiting);
+    eventually("room for the key", async || (bulk("greedy").await.status == 200).then_some(()))
+        .await;
+    drop(paused);
 }
