@@ -19,6 +19,7 @@
 
 mod half;
 mod participant;
+mod retry;
 mod settlement;
 pub(crate) mod signing;
 mod source;

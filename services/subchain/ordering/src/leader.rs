@@ -59,6 +59,7 @@ pub(crate) use self::{
     dependencies::{entities, has_correction},
     dry_run::dry_run,
     members::awaits_first_majority,
+    retry::is_retry,
     trial::judge_alone,
 };
 use crate::{

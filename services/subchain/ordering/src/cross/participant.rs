@@ -11,7 +11,7 @@ use selvage_proto::selvage::v1::{
         CommitMessage, CommitReply, Decision, Half, Step, commit_reply::ParticipantState,
         step::Phase,
     },
-    raft::forward::Work,
+    raft::{Admitted, forward::Work},
 };
 use selvage_task::blocking;
 use tonic::Status;
@@ -28,7 +28,24 @@ use crate::{
 impl Chain {
     /// Handles a prepare request or a decision. The caller must have verified that the source sent
     /// it.
-    pub(crate) async fn receive(&self, mut message: CommitMessage) -> tonic::Result<CommitReply> {
+    ///
+    /// A decision to commit that comes with an event also asks whether that event is the one which
+    /// was committed. If it is not, the answer has a reason.
+    pub(crate) async fn receive(&self, message: CommitMessage) -> tonic::Result<CommitReply> {
+        let asks = message.decision.is_some() && !message.event.is_empty();
+        let to_compare = (asks && !message.erasable.is_empty()).then(|| message.clone());
+        let mut reply = self.take_part(message).await?;
+        if let Some(message) = to_compare
+            && reply.state() == ParticipantState::Committed
+            && !self.has_committed_values(message).await?
+        {
+            reply.reason = "the committed event has other erasable values".into();
+        }
+        Ok(reply)
+    }
+
+    /// Takes the step of two-phase commit that `message` calls for.
+    async fn take_part(&self, mut message: CommitMessage) -> tonic::Result<CommitReply> {
         if message.destination != self.name() || !self.is_peer(&message.source) {
             return Err(self.not_a_peer(&message.source));
         }
@@ -94,6 +111,13 @@ impl Chain {
         refusal(self.admit(half).await)
     }
 
+    /// Submits this chain's half of a transaction.
+    async fn admit(&self, half: Admitted) -> Admission {
+        let admissions = self.submit_part(vec![half]).await;
+        self.setup.metrics.count(&admissions);
+        admissions[0]
+    }
+
     async fn decide(&self, id: &str, decision: Decision) -> tonic::Result<()> {
         let step = Step { id: id.into(), phase: Some(Phase::Decide(decision)), ..Step::default() };
         Ok(self.command(Work::Cross(step)).await.map(drop)?)
@@ -124,7 +148,7 @@ const ID_TAKEN: &str = "another event has this id";
 /// Builds the destination's envelope. The destination parses and verifies the event
 /// itself, and names the source chain as its submitter. So a peer can neither forge a signature nor
 /// act as the holder of an API key. Call it outside the async runtime.
-fn destination_envelope(
+pub(super) fn destination_envelope(
     setup: &Setup,
     message: &CommitMessage,
     always_erasable: &[String],

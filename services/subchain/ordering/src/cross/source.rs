@@ -5,10 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use selvage_core::{cross::roll_back, level};
 use selvage_event::{Event, Owner};
-use selvage_proto::selvage::v1::{
-    cross::{CommitMessage, Half},
-    raft::Admitted,
-};
+use selvage_proto::selvage::v1::cross::{CommitMessage, Half};
 use selvage_task::blocking;
 use sha2::{Digest, Sha256};
 
@@ -46,6 +43,7 @@ impl Chain {
         if is_erasable && self.require_format_level(level::ERASABLE_VALUES).await.is_err() {
             return Admission::Unavailable;
         }
+        let to_compare = (!message.erasable.is_empty()).then(|| message.clone());
         let mut half =
             admitted(&self.setup, envelope, Half { message: Some(message), at_source: true });
         match certify(self, &mut half).await {
@@ -53,14 +51,16 @@ impl Chain {
             Some(Err(Rejected(reason))) => roll_back(&mut half, self.name(), reason),
             Some(Ok(())) => {}
         }
-        self.admit(half).await
-    }
-
-    /// Submits this chain's half of a transaction.
-    pub(super) async fn admit(&self, half: Admitted) -> Admission {
-        let admissions = self.submit_part(vec![half]).await;
-        self.setup.metrics.count(&admissions);
-        admissions[0]
+        let admission = match (self.submit_part(vec![half]).await[0], to_compare) {
+            (Admission::Duplicate, Some(message)) => match self.repeats_values(message).await {
+                Some(true) => Admission::Duplicate,
+                Some(false) => Admission::IdConflict,
+                None => Admission::Unknown,
+            },
+            (admission, _) => admission,
+        };
+        self.setup.metrics.count(&[admission]);
+        admission
     }
 }
 

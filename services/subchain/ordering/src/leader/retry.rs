@@ -14,7 +14,7 @@ use crate::{
 
 /// Returns whether `new`, which holds `content`, repeats the `earlier` envelope of its id. `pending`
 /// is that envelope if it is in the batch that is being checked.
-pub(super) fn is_retry(
+pub(crate) fn is_retry(
     ledger: &ReplicaLedger,
     (earlier, pending): (&Summary, Option<&Admitted>),
     (new, content): (&Admitted, &Content),

@@ -3,7 +3,7 @@
 mod pruning;
 mod value_writer;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use selvage_event::{Content, Event, Form, Request};
 use selvage_ledger::TxId;
@@ -11,8 +11,16 @@ use selvage_testkit::{MemoryBucket, PATIENCE, eventually};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{cluster::*, entity_rig::*, rig::*};
-use crate::{Admission::*, Chain, ErasurePlan, Submission, Target, TransactionRequest, Verdict};
+use super::{
+    cluster::*,
+    cross::{offer, settled},
+    entity_rig::*,
+    rig::*,
+};
+use crate::{
+    Admission::*, Chain, ErasurePlan, Submission, Target, TransactionRequest, TransactionState,
+    Verdict,
+};
 
 /// Returns the erasable value of the event `id`.
 pub(super) fn secret(id: &str) -> String {
@@ -215,6 +223,40 @@ async fn source_of_a_cross_chain_transaction_keeps_no_value_of_the_destination()
     assert_eq!(driver(&destination, "listed").await, Some(secret("listed").into()));
     try_to_erase(&destination, "listed", PATIENCE).await.unwrap();
     sleep(Duration::from_secs(15)).await;
+    assert!(!nodes.iter().any(|node| node.holds("<driver of")));
+}
+
+#[tokio::test(crate = "sandboxed", start_paused = true)]
+async fn cross_chain_retry_with_another_value_for_the_destination_conflicts_until_it_is_erased() {
+    let network = Arc::<Network>::default();
+    let mut nodes = ["a", "b"].map(|name| Node::new(&network, &format!("{name}:7050")));
+    (nodes[0].config.chain, nodes[1].config.chain) = ("a".into(), "b".into());
+    let (source, destination) = (nodes[0].up().await, nodes[1].up().await);
+    let send = |of: &str| {
+        let mut there = request("t", of);
+        there["erasable"] = json!(["driver"]);
+        let destination_event = there.to_string();
+        source.begin_transaction(TransactionRequest { destination_event, ..offer("t", "left", "") })
+    };
+    let cut_off = || *network.filter.lock() = Some(Box::new(|_, _| false));
+
+    // Until it decides, the source has the value itself.
+    cut_off();
+    assert_eq!(send("ann").await, Accepted);
+    assert_eq!([send("ann").await, send("bob").await], [Duplicate, IdConflict]);
+
+    *network.filter.lock() = None;
+    assert_eq!(settled(&source, &destination, "t").await, TransactionState::Committed);
+    assert_eq!([send("ann").await, send("bob").await], [Duplicate, IdConflict]);
+    assert_eq!(driver(&destination, "t").await, Some(secret("ann").into()));
+
+    cut_off();
+    assert_eq!([send("ann").await, send("bob").await], [Unknown, Unknown]);
+
+    *network.filter.lock() = None;
+    try_to_erase(&destination, "t", PATIENCE).await.unwrap();
+    sleep(Duration::from_secs(15)).await;
+    assert_eq!([send("ann").await, send("bob").await], [Duplicate, Duplicate]);
     assert!(!nodes.iter().any(|node| node.holds("<driver of")));
 }
 
