@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use bytes::Bytes;
-use selvage_archive::{self as archive, Bucket, ValueObjects};
+use selvage_archive::{self as archive, Bucket, ValueObject, ValueObjects};
 use selvage_proto::selvage::v1::{ErasableValue, ValueBatch, Values};
 use selvage_storage::{Directory, LogReader};
 
@@ -14,6 +14,8 @@ pub struct ValueReader {
     source: Source,
     /// The number of blocks in the copy. Later records may be of blocks that the chain never kept.
     height: u64,
+    /// The last object that was found damaged, so that it is not downloaded for each of its blocks.
+    damaged: Option<(ValueObject, archive::Error)>,
 }
 
 enum Source {
@@ -27,6 +29,7 @@ impl ValueReader {
         Ok(Self {
             source: Source::Objects(ValueObjects::list(bucket)?, ValueBatch::default()),
             height,
+            damaged: None,
         })
     }
 
@@ -34,7 +37,7 @@ impl ValueReader {
     pub(super) fn of_replica(path: &Path, height: u64) -> Result<Option<Self>, Error> {
         match LogReader::salvage(&Directory::real(path.join(values::DIRECTORY)), values::FORMAT) {
             Err(error) if error.is_not_found() => Ok(None),
-            opened => Ok(Some(Self { source: Source::Log(opened?.0), height })),
+            opened => Ok(Some(Self { source: Source::Log(opened?.0), height, damaged: None })),
         }
     }
 
@@ -61,11 +64,11 @@ impl ValueReader {
             Source::Objects(objects, batch) => (objects, batch),
         };
         if !(batch.start..batch.end).contains(&block) {
-            *batch = match read(objects, block) {
+            *batch = match read(objects, block, &mut self.damaged) {
                 // A writer may have replaced the object since it was listed.
                 Err(archive::Error::Missing(_)) => {
                     *objects = ValueObjects::list(objects.bucket().clone())?;
-                    read(objects, block)?
+                    read(objects, block, &mut self.damaged)?
                 }
                 batch => batch?,
             };
@@ -76,6 +79,41 @@ impl ValueReader {
 }
 
 /// Reads the object that covers `block`. The batch is empty if there is none.
-fn read(objects: &ValueObjects, block: u64) -> archive::Result<ValueBatch> {
-    objects.covering(block).map_or(Ok(ValueBatch::default()), |name| objects.read(name))
+fn read(
+    objects: &ValueObjects,
+    block: u64,
+    damaged: &mut Option<(ValueObject, archive::Error)>,
+) -> archive::Result<ValueBatch> {
+    let Some(name) = objects.covering(block) else { return Ok(ValueBatch::default()) };
+    if let Some((_, error)) = damaged.as_ref().filter(|it| it.0 == name) {
+        return Err(error.clone());
+    }
+    objects.read(name).inspect_err(|error| {
+        if matches!(error, archive::Error::Damaged(..)) {
+            *damaged = Some((name, error.clone()));
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use selvage_testkit::MemoryBucket;
+
+    use super::*;
+
+    #[test]
+    fn each_object_is_downloaded_once_even_if_it_is_damaged() {
+        let memory = MemoryBucket::default();
+        let bucket = memory.bucket().join("values");
+        let objects = ValueObjects::list(bucket.clone()).unwrap();
+        objects.write(&ValueBatch { start: 0, end: 10, records: Vec::new() }, 20).unwrap();
+        memory.objects().values_mut().for_each(|bytes| *bytes = Bytes::from_static(b"damaged"));
+        objects.write(&ValueBatch { start: 10, end: 20, records: Vec::new() }, 20).unwrap();
+
+        let mut reader = ValueReader::of_objects(bucket, 20).unwrap();
+        for block in 0..20 {
+            assert_eq!(reader.values(block).is_err(), block < 10, "{block}");
+        }
+        assert_eq!(memory.reads(), 2);
+    }
 }
