@@ -4,7 +4,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, Ordering::SeqCst},
     },
 };
 
@@ -16,8 +16,7 @@ use crate::{
 };
 
 const CACHE_BYTES_MAX: usize = 64 << 20;
-/// How many readers may wait for the bucket. Each holds a thread, and further ones are refused, so
-/// that a slow bucket cannot take the threads that the chain needs.
+/// How many readers may wait for the bucket.
 const READERS_MAX: usize = 128;
 
 /// The archive of one chain. Threads may share it.
@@ -29,7 +28,6 @@ pub struct Archive {
     cache: Cache<(Kind, Arc<Pack>)>,
     /// The head that was read last, and its generation.
     pub(crate) head: Mutex<Option<(u64, Arc<Head>)>>,
-    readers: AtomicUsize,
     /// The failure of the last request, if the bucket was unavailable.
     outage: Mutex<Option<Error>>,
     /// Held by the one reader that tries the bucket during an outage. The others fail at once.
@@ -44,9 +42,8 @@ impl Archive {
         Arc::new(Self {
             bucket,
             firsts: Default::default(),
-            cache: Cache::new(CACHE_BYTES_MAX),
+            cache: Cache::new(CACHE_BYTES_MAX, READERS_MAX),
             head: Mutex::default(),
-            readers: AtomicUsize::new(0),
             outage: Mutex::default(),
             probe: Mutex::default(),
             has_conditional_writes: AtomicBool::new(false),
@@ -221,10 +218,7 @@ impl Archive {
     }
 
     fn fetch_for_reader(&self, kind: Kind, number: u64) -> Result<Arc<Pack>> {
-        let _counted = scopeguard::guard((), |()| _ = self.readers.fetch_sub(1, SeqCst));
-        if self.readers.fetch_add(1, SeqCst) >= READERS_MAX {
-            return Err(Error::Busy(self.url().into()));
-        }
+        let _waiting = self.cache.admit_reader().ok_or_else(|| Error::Busy(self.url().into()))?;
         let probe = self.outage().map(|outage| self.probe.try_lock().ok_or(outage)).transpose()?;
         let first = self.locate(kind, number).or_else(|error| self.noting_outage(Err(error)))?;
         let _download = self.cache.lock_download(first.unwrap_or_default());

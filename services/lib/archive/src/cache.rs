@@ -1,6 +1,10 @@
 //! [`Cache`], which keeps the objects that readers have downloaded most recently.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    ops::Deref,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -15,11 +19,31 @@ pub(crate) struct Cache<T> {
     /// The objects, least recently used first, each with its size.
     objects: Mutex<VecDeque<(T, usize)>>,
     downloads: [Mutex<()>; DOWNLOADS_MAX],
+    /// How many readers are waiting for the bucket, and how many may.
+    readers: AtomicUsize,
+    readers_max: usize,
 }
 
 impl<T: Clone> Cache<T> {
-    pub(crate) fn new(bytes_max: usize) -> Self {
-        Self { bytes_max, objects: Mutex::default(), downloads: Default::default() }
+    pub(crate) fn new(bytes_max: usize, readers_max: usize) -> Self {
+        Self {
+            bytes_max,
+            objects: Mutex::default(),
+            downloads: Default::default(),
+            readers: AtomicUsize::new(0),
+            readers_max,
+        }
+    }
+
+    /// Counts the caller as waiting for the bucket until it drops the result, which holds the number
+    /// of readers that were waiting already. Returns `None` if too many were. Each reader holds a
+    /// thread, so the limit keeps a slow bucket from taking the threads that the chain needs.
+    pub(crate) fn admit_reader(&self) -> Option<impl Deref<Target = usize>> {
+        let readers = &self.readers;
+        let ahead = scopeguard::guard(readers.fetch_add(1, SeqCst), move |_| {
+            readers.fetch_sub(1, SeqCst);
+        });
+        (*ahead < self.readers_max).then_some(ahead)
     }
 
     /// Returns the most recently used object that `is_wanted` accepts, and counts that as a use.

@@ -1,9 +1,6 @@
 //! [`ValueCache`], which finds, reads and caches an archive's objects of erasable values.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::SeqCst},
-};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prost::Message;
@@ -12,7 +9,7 @@ use selvage_proto::selvage::v1::{ErasableValue, ValueBatch};
 use crate::{Archive, Error, Result, ValueObject, ValueObjects, cache::Cache, object};
 
 const CACHE_BYTES_MAX: usize = 32 << 20;
-/// How many readers may wait for the bucket, each with a thread. During an outage only one may.
+/// How many readers may wait for the bucket. During an outage only one may.
 const READERS_MAX: usize = 64;
 /// A writer can replace an object between listing and reading it. This many listings are tried.
 const ATTEMPTS: usize = 3;
@@ -25,14 +22,13 @@ pub struct ValueCache {
     listing: Mutex<Option<Arc<ValueObjects>>>,
     /// The objects that readers have used.
     objects: Cache<Cached>,
-    readers: AtomicUsize,
 }
 
 impl ValueCache {
     /// Creates an empty cache. It makes no request.
     pub fn new(archive: Arc<Archive>) -> Self {
-        let objects = Cache::new(CACHE_BYTES_MAX);
-        Self { archive, listing: Mutex::default(), objects, readers: AtomicUsize::new(0) }
+        let objects = Cache::new(CACHE_BYTES_MAX, READERS_MAX);
+        Self { archive, listing: Mutex::default(), objects }
     }
 
     /// Returns the archive's URL.
@@ -68,9 +64,8 @@ impl ValueCache {
     }
 
     fn fetch(&self, block: u64) -> Result<Cached> {
-        let _counted = scopeguard::guard((), |()| _ = self.readers.fetch_sub(1, SeqCst));
-        let is_probe = match (self.readers.fetch_add(1, SeqCst), self.archive.outage()) {
-            (READERS_MAX.., _) => return Err(Error::Busy(self.url().into())),
+        let ahead = self.objects.admit_reader().ok_or_else(|| Error::Busy(self.url().into()))?;
+        let is_probe = match (*ahead, self.archive.outage()) {
             (1.., Some(outage)) => return Err(outage),
             (_, outage) => outage.is_some(),
         };
