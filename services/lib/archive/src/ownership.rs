@@ -54,6 +54,11 @@ impl Ownership {
         Ok(())
     }
 
+    /// Returns whether any chain owns the archive. None owns a backup.
+    pub fn has_owner(&self) -> bool {
+        self.record.owner != 0
+    }
+
     /// Returns whether `chain` is the owner.
     pub fn is_with(&self, chain: u64) -> bool {
         self.record.owner == chain
@@ -81,9 +86,9 @@ impl Ownership {
             self.without_claim()
         } else if refused.contains(&chain) {
             return Err(Error::Owned(self.archive.url().into()));
-        } else if owner != 0 && claimant == 0 {
+        } else if self.has_owner() && claimant == 0 {
             return self.replace(Record { claimant: chain, ..self.record.clone() }).map(|()| false);
-        } else if owner != 0 && waited(self.next).as_millis() < u128::from(patience_millis) {
+        } else if self.has_owner() && waited(self.next).as_millis() < u128::from(patience_millis) {
             return Ok(false);
         } else {
             Record { claimant: 0, ..self.record.clone() }

@@ -30,9 +30,8 @@ impl Opened {
     pub(super) fn archive(url: &str, name: &str) -> anyhow::Result<Self> {
         let bucket = Bucket::open(url, &Access::from_environment())?;
         let archive = Archive::new(bucket.join(name));
-        // No chain has the id 0, which stands for no owner.
         ensure!(
-            archive.ownership()?.is_with(0),
+            !archive.ownership()?.has_owner(),
             "{} is a chain's archive, which only that chain writes; back up to another URL",
             archive.url()
         );
