@@ -29,6 +29,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use selvage_config::{Endpoint, Server, TlsMode};
 use selvage_net::{CONNECTION_WINDOW_BYTES, FRAME_BYTES_MAX, STREAM_WINDOW_BYTES, tls};
 use selvage_telemetry::metrics;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -59,6 +60,9 @@ static CONNECTIONS_MAX: LazyLock<usize> = LazyLock::new(|| {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).min(10_000) as usize
 });
+/// How many connections may wait to be accepted. Tokio allows only 128, and the kernel ignores or
+/// resets the rest of a burst.
+const BACKLOG: i32 = 4096;
 /// How often each connection is checked for activity.
 ///
 /// A connection that has had no call since the last check is asked to close, and is dropped at the
@@ -129,7 +133,10 @@ impl Listener {
             TcpListener::bind((host.as_str(), *port)).await
         };
         let (address, socket) = socket
-            .and_then(|socket| Ok((socket.local_addr()?, socket)))
+            .and_then(|socket| {
+                SockRef::from(&socket).listen(BACKLOG)?;
+                Ok((socket.local_addr()?, socket))
+            })
             .map_err(|error| ListenError::Bind(config.endpoint.clone(), error))?;
         let readiness = Readiness::default();
         let _certificate = tls.is_some().then(|| observe_certificate(&config.tls));
@@ -428,6 +435,14 @@ mod tests {
             let _ =
                 timeout(1000 * IDLE_INTERVAL, stream.read_to_string(&mut answer)).await.unwrap();
             assert_eq!(answer.starts_with("HTTP/1.1 200"), request == whole);
+        }
+    }
+
+    #[tokio::test]
+    async fn burst_of_connections_waits_to_be_accepted() {
+        let listener = Listener::bind(&Server::default()).await.unwrap();
+        for _ in 0..300 {
+            std::net::TcpStream::connect_timeout(&listener.address(), IDLE_INTERVAL).unwrap();
         }
     }
 
