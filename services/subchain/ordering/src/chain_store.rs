@@ -288,11 +288,7 @@ impl ChainStore {
     }
 
     fn checkpoint(&self, indexed: Extent) -> Result<(), Error> {
-        self.index.checkpoint(vec![indexed.blocks, indexed.rejections]).map_err(|error| match error
-        {
-            storage::Error::Corrupt { .. } => Error::Index(error),
-            _ => error.into(),
-        })
+        self.index.checkpoint(vec![indexed.blocks, indexed.rejections]).map_err(Error::of_index)
     }
 
     /// Reads block `number`, from the archive if it has been pruned.

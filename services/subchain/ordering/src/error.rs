@@ -124,6 +124,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Converts an index's error. Damage restarts the replica, which then builds its indexes again.
+    pub(crate) fn of_index(error: storage::Error) -> Self {
+        if error.damaged_path().is_some() { Self::Index(error) } else { error.into() }
+    }
+
     /// Returns whether the stored data is at fault, so that opening the files again cannot help.
     pub(crate) fn is_damage(&self) -> bool {
         self.is_repairable()

@@ -262,10 +262,7 @@ impl ValueStore {
         // Checkpoints are taken in turn, so that none stores older positions than the one before.
         let _alone = files.checkpointing.lock();
         let covered = vec![end, swept, self.unpruned_start.load(SeqCst), self.pruned_end()];
-        files.index.checkpoint(covered).map_err(|error| match error {
-            storage::Error::Corrupt { .. } => Error::Index(error),
-            _ => error.into(),
-        })
+        files.index.checkpoint(covered).map_err(Error::of_index)
     }
 
     /// Returns the record of `block` without its deleted values. It is empty if there is none. It

@@ -19,7 +19,7 @@ use selvage_proto::{
     common::Block,
     selvage::v1::raft::{Admitted, Cut},
 };
-use selvage_storage::{self as storage, Directory, table::Key};
+use selvage_storage::{Directory, table::Key};
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -225,9 +225,6 @@ impl ChainStore {
     }
 
     pub(crate) fn compact_views(&self, is_cancelled: impl Fn() -> bool) -> Result<(), Error> {
-        self.view_store()?.table.compact(is_cancelled).map_err(|error| match error {
-            storage::Error::Corrupt { .. } => Error::Index(error),
-            _ => error.into(),
-        })
+        self.view_store()?.table.compact(is_cancelled).map_err(Error::of_index)
     }
 }

@@ -116,7 +116,7 @@ impl Terms {
             return Ok(self.pending.range((term, 0)..=(term, u64::MAX)).map(|it| it.1).collect());
         }
         let page = page(&self.log, span as u64 * PAGES + u64::from(term) % PAGES);
-        Ok(page.map_err(failed)?.pairs().filter(|it| it.0 == term).map(|it| it.1).collect())
+        Ok(page.map_err(Error::of_index)?.pairs().filter(|it| it.0 == term).map(|it| it.1).collect())
     }
 
     fn store_span(&mut self) -> storage::Result<()> {
@@ -184,7 +184,7 @@ impl ValueStore {
                 let Some(found) = self.terms_of(block)? else { return Ok(false) };
                 remaining.insert(block, found);
             }
-            terms.retain(&remaining).map_err(failed)?;
+            terms.retain(&remaining).map_err(Error::of_index)?;
         }
         Ok(true)
     }
@@ -202,9 +202,4 @@ impl ValueStore {
 
 fn page(log: &Log, number: u64) -> storage::Result<Page> {
     log.reader().decode(number)?.ok_or_else(|| log.reader().gap(number..number + 1))
-}
-
-/// Converts an error. Damage restarts the replica, which then builds its indexes again.
-fn failed(error: storage::Error) -> Error {
-    if error.damaged_path().is_some() { Error::Index(error) } else { error.into() }
 }
