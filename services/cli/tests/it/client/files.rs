@@ -14,6 +14,18 @@ use super::*;
 const IMPORT: &str = "event import rows.csv --patience 2m";
 
 impl Sandbox {
+    /// Starts a server that also has a key with only the scope `events`. Returns that key's flag too.
+    async fn with_narrow_key(arguments: &str) -> (Self, String) {
+        let mut sandbox = Self::configure();
+        let keys = json!({
+            KEY: {"user_id": "erp", "permissions": ["all"]},
+            KEY.repeat(2): {"user_id": "erp", "permissions": ["events"]},
+        });
+        sandbox.write("keys.json", keys.to_string());
+        sandbox.start(arguments).await;
+        (sandbox, format!("--api-key {KEY}{KEY}"))
+    }
+
     /// Imports a file whose lines are separated by ` / `.
     async fn import(&self, lines: &str, flags: &str, code: i32, words: &str) -> String {
         self.write("rows.csv", lines.replace(" / ", "\n"));

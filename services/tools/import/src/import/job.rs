@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use selvage_client::rest::{self, Chain, Outcome, Wait};
+use selvage_client::rest::{self, Chain, Conditions, Outcome, Paging, Wait};
 use serde::Serialize;
 
 use crate::{
@@ -62,6 +62,16 @@ pub struct Summary {
     pub not_sent: u64,
 }
 
+/// How a search for the events of some entities ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Searched {
+    Done,
+    /// One of the entities is beyond the API key's limits.
+    Forbidden,
+    /// The chain has no Committer, or no history service.
+    NoHistory,
+}
+
 impl Import<'_> {
     pub(super) fn notify(&self, notice: Notice) {
         (self.policy.notify)(notice);
@@ -104,6 +114,36 @@ impl Import<'_> {
             cursor = page.next_cursor;
             if cursor.is_none() {
                 return Ok(true);
+            }
+        }
+    }
+
+    /// Calls `each` with every event of `entities` that the API key may read, whatever its status.
+    /// Unlike a trace, this works with only the scope `events`, for the key's own party's events.
+    pub(super) async fn search(
+        &self,
+        entities: &[String],
+        mut each: impl FnMut(&str) -> Result<(), Error>,
+    ) -> Result<Searched, Error> {
+        let conditions = Conditions {
+            entity_ids: entities.to_vec(),
+            statuses: vec!["any".into()],
+            ..Conditions::default()
+        };
+        let mut paging = Paging { limit: Some(1000), ..Paging::default() };
+        loop {
+            let ask = async || self.chain.search(&conditions, &paging).await;
+            let page = match self.policy.retry(ask).await {
+                Err(error) if error.status() == Some(403) => return Ok(Searched::Forbidden),
+                Err(error) if error.lacks_committer() || error.status() == Some(501) => {
+                    return Ok(Searched::NoHistory);
+                }
+                page => page?,
+            };
+            page.events.iter().try_for_each(|event| each(event.get()))?;
+            paging.cursor = page.next_cursor;
+            if paging.cursor.is_none() {
+                return Ok(Searched::Done);
             }
         }
     }

@@ -2,8 +2,8 @@
 //! because it gained a column or a spreadsheet turned `007` into `7`. Such rows have new ids.
 //!
 //! A sample of the new rows is compared with the events of their entities. An API key with only the
-//! scope `events` may not read those, so the chain is also probed for the ids that the rows would
-//! have had before such a change.
+//! scope `events` gets its own party's events from a search. That needs a history service, so the
+//! chain is also probed for the ids that the rows would have had before such a change.
 
 mod features;
 mod probes;
@@ -18,9 +18,14 @@ use self::{
     features::Features,
     probes::{Match, earlier_ids, paddings},
 };
-use super::{job::Import, overlap::Overlap, staged::StagedRow};
+use super::{
+    job::{Import, Searched},
+    overlap::Overlap,
+    staged::StagedRow,
+};
 use crate::{
     error::Error,
+    notice::Notice,
     read::{
         object::stored_row,
         row_id::{event_id, without_key_prefix},
@@ -30,6 +35,9 @@ use crate::{
 /// The most identical rows whose ids are tried, to find out whether a stored event belongs to the
 /// same batch.
 const EQUAL_ROWS_MAX: u64 = 8;
+
+const NO_HISTORY_NOTE: &str = "the chain has no history service and the API key lacks the scope \
+    read, so a file that was imported before is not recognised if it has changed in several ways";
 
 /// Returns the first row that resembles a previously imported event, if most of the file's rows are
 /// new and resemble such events. Each event counts at most once, and not at all if it is one of the
@@ -50,12 +58,13 @@ pub(super) async fn find(
         entities.entry(row.names().entity_id).or_default().push((row, features));
     }
     let mut matches: HashMap<String, u64> = HashMap::new();
+    let mut may_trace = true;
     'entities: for (entity, unmatched) in &mut entities {
-        for entity in [entity.clone()].into_iter().chain(paddings(entity)) {
+        for spelling in [entity.clone()].into_iter().chain(paddings(entity)) {
             if unmatched.is_empty() {
                 break;
             }
-            let compare = |event: &str| {
+            let mut compare = |event: &str| -> Result<(), Error> {
                 let stored =
                     (!unmatched.is_empty()).then(|| stored_row(event, import.chain.name()));
                 let Some(stored) = stored.flatten().map(|row| StagedRow::new(0, row)) else {
@@ -70,7 +79,14 @@ pub(super) async fn find(
                 }
                 Ok(())
             };
-            if !import.trace(&entity, Wait::Ordered, compare).await? {
+            if may_trace && !import.trace(&spelling, Wait::Ordered, &mut compare).await? {
+                // Another spelling may be beyond the key's entities. The row's own is not, so there
+                // a refusal means that the key lacks the scope.
+                may_trace = spelling != *entity;
+            }
+            if !may_trace && import.search(&[spelling], &mut compare).await? == Searched::NoHistory
+            {
+                import.notify(Notice::Note(NO_HISTORY_NOTE.into()));
                 break 'entities;
             }
         }

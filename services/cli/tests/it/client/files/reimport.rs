@@ -28,14 +28,7 @@ async fn a_dry_run_records_nothing_and_ends_as_the_real_run_does() {
 
 #[tokio::test]
 async fn a_file_that_has_changed_in_most_rows_is_not_added_again_unasked() {
-    let mut sandbox = Sandbox::open("").await;
-    let keys = json!({
-        KEY: {"user_id": "erp", "permissions": ["all"]},
-        KEY.repeat(2): {"user_id": "erp", "permissions": ["events"]},
-    });
-    sandbox.kill().await;
-    sandbox.write("keys.json", keys.to_string());
-    sandbox.start("").await;
+    let (sandbox, narrow) = Sandbox::with_narrow_key("").await;
     let file = |heading: &str, entity: &str, rest: &str| {
         let row = |n| format!(" / {entity}{n},in,2026-03-0{n}T08:00:00Z,{rest}");
         format!(
@@ -44,8 +37,7 @@ async fn a_file_that_has_changed_in_most_rows_is_not_added_again_unasked() {
         )
     };
     sandbox.import(&file("lot", "00", "007"), "", 0, "3 imported").await;
-    let (ask, narrow) =
-        ("most rows match events of an earlier import", format!("--api-key {KEY}{KEY}"));
+    let ask = "most rows match events of an earlier import";
     for changed in [file("lot,site", "00", "007,A"), file("lot", "00", "7"), file("lot", "", "7")] {
         for flags in ["", "--dry-run", "--skip-known-rows", &narrow] {
             sandbox.import(&changed, flags, 1, ask).await;
@@ -75,6 +67,20 @@ async fn a_file_that_has_changed_in_most_rows_is_not_added_again_unasked() {
     sandbox.import("entity_id,event_type,n / a,count,1 / b,count,2", "", 0, "2 imported").await;
     sandbox.import("entity_id,event_type,n / a,count,3 / b,count,4", "", 0, "2 imported").await;
     sandbox.import("entity_id,event_type,by,n / a,count,Jo,3 / b,count,Jo,4", "", 1, ask).await;
+}
+
+#[tokio::test]
+async fn a_key_that_may_only_submit_recognises_a_file_that_has_changed_in_several_ways() {
+    let (sandbox, narrow) = Sandbox::with_narrow_key("").await;
+    let first = "entity_id,event_type,occurred_at,lot / 001,in,2026-03-01T08:00:17Z,007 / \
+                 002,in,2026-03-02T08:00:44Z,008";
+    sandbox.import(first, &narrow, 0, "2 imported").await;
+    // The file has gained a column, and has lost its zeros and its seconds.
+    let changed = "entity_id,event_type,occurred_at,lot,site / 1,in,2026-03-01T08:00:00Z,7,A / \
+                   2,in,2026-03-02T08:00:00Z,8,A";
+    sandbox.import(changed, &narrow, 1, "most rows match events of an earlier import").await;
+    assert_eq!(sandbox.exported("", "/entity_id").await, json!(["001", "002"]));
+    sandbox.import(&changed.replace("-03-", "-04-"), &narrow, 0, "2 imported").await;
 }
 
 #[tokio::test]
