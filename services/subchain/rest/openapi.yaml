@@ -1454,7 +1454,7 @@ components:
         rules_read_entity: {type: boolean, enum: [true], description: "Present in a dry run if the rules read `entity`. A prediction then holds only until the entity has another event."}
         erasable: {type: array, items: *string, description: "Present in a dry run if the chain makes these details erasable in every event."}
         erasable_lists: {type: array, items: {type: array, items: *string}, description: "Present in a dry run that accepts no event, if the chain has erasable values. It has each list of erasable details that an event or an atomic group has had. A name is given as the first 16 hexadecimal digits of its SHA-256 hash."}
-        too_many_erasable_lists: {type: boolean, enum: [true], description: "Present in place of `erasable_lists` if there are over 1,000 lists, or over 100,000 names in all of them."}
+        erasable_lists_incomplete: {type: boolean, enum: [true], description: "Present if the chain has erasable values and the caller may not read every event, or if there are over 1,000 lists or 100,000 names in all of them. `erasable_lists` then covers only the pending events of the caller's party."}
         results: &results
           type: array
           description: The result of each event, in the order of the request.

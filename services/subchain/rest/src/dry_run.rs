@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use selvage_api::Outcome;
-use selvage_ordering::{Admission, Chain, DryRun};
-use selvage_serve::api::Error;
+use selvage_ordering::{Admission, Chain, DryRun, Party};
+use selvage_serve::api::{Access, Error};
 use serde::Serialize;
 
 use crate::{
@@ -50,16 +50,30 @@ pub(crate) struct ErasableLists {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     erasable_lists: BTreeSet<BTreeSet<String>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    too_many_erasable_lists: bool,
+    /// Whether the lists are only those of the caller's party's pending events. The caller can
+    /// find its other events with a search.
+    erasable_lists_incomplete: bool,
 }
 
 impl ErasableLists {
-    pub(crate) async fn of(chain: &Chain, tracker: &Tracker) -> Result<Self, Error> {
-        let lists = tracker.in_time(chain.erasable_lists()).await?;
-        Ok(Self {
-            too_many_erasable_lists: lists.is_none(),
-            erasable_lists: lists.unwrap_or_default(),
-        })
+    /// Returns the lists that `access` may see. A hash confirms a guess at a name, and the chain does
+    /// not index lists by party or entity, so only a caller who may read every event gets them all.
+    pub(crate) async fn of(
+        chain: &Chain,
+        tracker: &Tracker,
+        access: &Access,
+    ) -> Result<Self, Error> {
+        let grants = access.grants();
+        let reads_all = grants.reads_all_parties() && grants.entity_prefixes().is_none();
+        let all = tracker.in_time(chain.erasable_lists()).await?;
+        if let Some(erasable_lists) = all.filter(|lists| reads_all || lists.is_empty()) {
+            return Ok(Self { erasable_lists, erasable_lists_incomplete: false });
+        }
+        let party = access.caller().and_then(|caller| {
+            Party::named(Some(caller.name.clone()), caller.organisation.clone())
+        });
+        let erasable_lists = tracker.in_time(chain.pending_erasable_lists(party)).await?;
+        Ok(Self { erasable_lists, erasable_lists_incomplete: true })
     }
 }
 

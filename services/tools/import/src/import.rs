@@ -21,6 +21,7 @@ mod marker;
 mod overlap;
 mod predict;
 mod report;
+mod searched_lists;
 mod sending;
 mod similar;
 mod staged;
@@ -39,6 +40,7 @@ use self::{
     grouping::Grouper,
     overlap::Overlap,
     report::Report,
+    searched_lists::SearchedLists,
     staged::StagedRow,
 };
 use crate::{
@@ -46,7 +48,7 @@ use crate::{
     notice::Notice,
     quote::quote,
     read::{self, role::same_name, row::RowResult},
-    spool::SpoolReader,
+    spool::{Spool, SpoolReader},
 };
 
 impl Import<'_> {
@@ -59,7 +61,12 @@ impl Import<'_> {
         let id_prefix = self.policy.retry(async || self.chain.id_prefix().await).await?;
         let (report, mut summary) =
             (Report::new(self.policy.notify, self.list_rows), Summary::default());
-        let (rows, mut traits) = self.check(input, &dry_run, &report, &mut summary)?;
+        let mut entities = Spool::new()?;
+        let (rows, mut traits) =
+            self.check(input, &dry_run, &report, &mut summary, &mut entities)?;
+        let mut searched = SearchedLists::of(self, entities.rewind()?).await?;
+        searched.lists.extend(traits.earlier_lists);
+        traits.earlier_lists = searched.lists.into_iter().collect();
         traits.is_stateful |= dry_run.rules_read_entity();
         let Comparison { rows, overlap, marker, unchecked } =
             compare::run(self, &dry_run, &id_prefix, rows, &traits, &report, &mut summary).await?;
@@ -67,14 +74,14 @@ impl Import<'_> {
         if summary.bad > 0 && !self.skip_bad_rows {
             return Ok(Summary { not_sent, ..summary });
         }
-        if dry_run.erasable_lists().is_none()
+        if let Some(cause) = searched.failure
             && overlap.rows > overlap.known
             && !self.add_similar_rows
         {
-            let cause = "the chain's events have too many different lists of erasable details to tell \
-                whether these rows were imported with one of them, and nothing was sent. If the rows \
-                are new, give --add-similar-rows";
-            return Err(Error::Input(cause.into()));
+            return Err(Error::Input(format!(
+                "{cause}, so the import cannot tell whether these rows were imported with other \
+                 erasable details, and nothing was sent. If the rows are new, give --add-similar-rows"
+            )));
         }
         if !marker.is_set() && !self.add_similar_rows {
             self.refuse_changed_copy(&overlap, &id_prefix).await?;
@@ -100,17 +107,19 @@ impl Import<'_> {
         Ok(Summary { rows: summary.rows, left_out: summary.left_out, bad: summary.bad, ..ended })
     }
 
-    /// Reads the whole file, reports its bad rows, and spools the good ones.
+    /// Reads the whole file, reports its bad rows, and spools the good ones. If the chain has not
+    /// reported all its lists of erasable details, the `entities` to search for them are spooled too.
     fn check(
         &self,
         input: &mut dyn Read,
         dry_run: &DryRun,
         report: &Report,
         summary: &mut Summary,
+        entities: &mut Spool<String>,
     ) -> Result<(SpoolReader<StagedRow>, Traits), Error> {
         let mut rows = Grouper::new(report, self.atomic)?;
         let mut traits = Traits::default();
-        let mut lists = EarlierLists::new(dry_run.erasable_lists().unwrap_or_default());
+        let mut lists = EarlierLists::new(dry_run.erasable_lists());
         let options =
             read::Options { always_erasable: dry_run.erasable().into(), ..self.options.clone() };
         let mut unused = Vec::from_iter(options.erasable_columns.iter().filter(|it| *it != ALL));
@@ -139,6 +148,9 @@ impl Import<'_> {
                     };
                     unused.retain(|column| !names.iter().any(|name| same_name(column, name)));
                     lists.observe(&row, &names);
+                    if dry_run.erasable_lists_incomplete() && !row.has_own_id {
+                        entities.push(&row.names().entity_id)?;
+                    }
                     traits.has_legacy_digests |= row.has_legacy_digest();
                     traits.has_conditions |= row.is_conditional;
                     traits.is_stateful |= row.is_correction;

@@ -16,7 +16,8 @@ pub struct DryRun {
     chain: Chain,
     rules_read_entity: bool,
     erasable: Vec<String>,
-    erasable_lists: Option<Vec<Vec<String>>>,
+    erasable_lists: Vec<Vec<String>>,
+    erasable_lists_incomplete: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,13 +44,18 @@ impl Chain {
             #[serde(default)]
             erasable_lists: Vec<Vec<String>>,
             #[serde(default)]
-            too_many_erasable_lists: bool,
+            erasable_lists_incomplete: bool,
         }
         let request = self.request(Method::POST, &["events", "bulk"]);
-        let Probe { rules_read_entity, erasable, erasable_lists, too_many_erasable_lists } =
+        let Probe { rules_read_entity, erasable, erasable_lists, erasable_lists_incomplete } =
             ask(request.json(&[serde_json::Map::new()])).await?;
-        let erasable_lists = (!too_many_erasable_lists).then_some(erasable_lists);
-        Ok(DryRun { chain: self.clone(), rules_read_entity, erasable, erasable_lists })
+        Ok(DryRun {
+            chain: self.clone(),
+            rules_read_entity,
+            erasable,
+            erasable_lists,
+            erasable_lists_incomplete,
+        })
     }
 }
 
@@ -65,10 +71,16 @@ impl DryRun {
         &self.erasable
     }
 
-    /// Returns each list of erasable details that the chain's events have had, or `None` if there are
-    /// too many. A name is given as the first 16 hexadecimal digits of its SHA-256 hash.
-    pub fn erasable_lists(&self) -> Option<&[Vec<String>]> {
-        self.erasable_lists.as_deref()
+    /// Returns each list of erasable details that the chain's events have had. A name is given as the
+    /// first 16 hexadecimal digits of its SHA-256 hash.
+    pub fn erasable_lists(&self) -> &[Vec<String>] {
+        &self.erasable_lists
+    }
+
+    /// Returns whether [`Self::erasable_lists`] covers only the pending events of the caller's party,
+    /// because the caller may not read every event or there are too many lists.
+    pub fn erasable_lists_incomplete(&self) -> bool {
+        self.erasable_lists_incomplete
     }
 
     /// Predicts the outcome of submitting `event`, including the verdict of the chain's rules.

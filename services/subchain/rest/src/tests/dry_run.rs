@@ -3,6 +3,7 @@
 use axum::{Json, Router};
 use selvage_client::rest::{self, Client, Status};
 use selvage_config::CelRule;
+use selvage_event::erasable::name_hash;
 
 use super::*;
 
@@ -93,5 +94,47 @@ async fn an_event_on_record_that_would_now_be_refused_is_still_a_duplicate() {
         let event = request.admit(selvage_event::Admission { id, time, submitter });
         chain.submit(crate::intake::envelope(&chain, &event).unwrap()).await;
         assert_eq!(server.order(&text).await["duplicate"], true);
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_shows_lists_of_erasable_details_only_to_keys_that_may_read_their_events() {
+    let key = |name: &str| format!("{name:-<32}");
+    let keys = json!({
+        key("erp"): {"user_id": "erp", "permissions": ["events"]},
+        key("rival"): {"user_id": "rival", "permissions": ["events"]},
+        key("part"): {"user_id": "part", "permissions": ["events", "read"], "entity_prefixes": ["Q-"]},
+        key("reader"): {"user_id": "reader", "permissions": ["all"]},
+    });
+    let server = Server::with(|config| {
+        set_keys(config, &keys);
+        config.batching.batch_timeout = Interval::seconds(600);
+    })
+    .await;
+    let post = async |name: &str, path: &str, body: Value| {
+        let request = server.request(Method::POST, path).header("X-API-Key", key(name));
+        send(request.json(&body)).await.expect(200)
+    };
+    let lists = async |name: &str| {
+        let answer = post(name, "events/bulk?dry_run=true", json!([{}])).await;
+        json!([answer["erasable_lists"], answer["erasable_lists_incomplete"]])
+    };
+    assert_eq!(lists("rival").await, json!([null, null]));
+
+    let event =
+        json!({"event_id": "e", "details": {"diagnosis": "flu"}, "erasable": ["diagnosis"]});
+    post("erp", "events", event_with(event)).await;
+    let (all, hidden) = (json!([[name_hash("diagnosis")]]), json!([null, true]));
+    // No search finds a pending event, so its own party is told its list.
+    assert_eq!(lists("erp").await, json!([all, true]));
+    assert_eq!(lists("rival").await, hidden);
+
+    let flush = server.request(Method::POST, "flush").header("X-API-Key", key("reader"));
+    send(flush).await.expect(200);
+    let ordered = server.request(Method::GET, &format!("events/e?{WAIT}"));
+    send(ordered.header("X-API-Key", key("erp"))).await.expect(200);
+    assert_eq!(lists("reader").await, json!([all, null]));
+    for name in ["rival", "part"] {
+        assert_eq!(lists(name).await, hidden, "{name}");
     }
 }

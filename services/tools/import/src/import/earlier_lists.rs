@@ -3,6 +3,7 @@
 //! A row's id leaves out its erasable values, and so depends on which details were erasable when it
 //! was imported. The chain reports every list that its events have had, with a hash for each name.
 //! Each row is then looked for under the id that each of those lists would have given it.
+//! The lists that the chain does not report are [searched for](super::searched_lists).
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -57,6 +57,32 @@ async fn no_row_is_doubled_after_the_erasable_details_change() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_not_told_the_erasable_details_finds_those_of_its_own_imports() {
+    let (sandbox, narrow) = Sandbox::with_narrow_key("").await;
+    let file = |rows: std::ops::Range<usize>| {
+        let rows = rows.map(|n| format!(" / P-{n},loaded,Ann{n},{n}"));
+        format!("entity_id,event_type,driver,kg{}", String::from_iter(rows))
+    };
+    for (rows, column) in [(0..1, "kg"), (150..151, "driver")] {
+        let flags = format!("{narrow} --erasable {column}");
+        sandbox.import(&file(rows), &flags, 0, "1 imported").await;
+    }
+    let flags = format!("{narrow} --skip-known-rows");
+    sandbox.import(&file(0..200), &flags, 0, "200 rows: 198 imported, 2 already").await;
+}
+
+#[tokio::test]
+async fn an_import_stops_if_it_can_neither_be_told_the_erasable_details_nor_search_for_them() {
+    let (sandbox, narrow) = Sandbox::with_narrow_key("--no-history").await;
+    let file = "entity_id,event_type,driver / P-1,loaded,Ann";
+    sandbox.import(file, &format!("{narrow} --erasable driver"), 0, "1 imported").await;
+    sandbox.import(file, &narrow, 1, "cannot tell whether these rows were imported").await;
+    sandbox.import(file, "", 0, "0 imported, 1 already").await;
+    let flags = format!("{narrow} --add-similar-rows");
+    sandbox.import(&file.replace("P-1", "P-2"), &flags, 0, "1 imported").await;
+}
+
+#[tokio::test]
 async fn row_that_loses_a_race_holds_back_the_rest_of_its_entity_in_the_same_batch() {
     let sandbox = links::guarded().await;
     sandbox.run("event send A received --timeout 60s", 0, "committed").await;
