@@ -118,17 +118,20 @@ impl<'a> Candidate<'a> {
         })
     }
 
+    /// Returns the entity's column, unless `--text` declares that every row names an entity.
+    fn undeclared_entity_column(self) -> Option<&'a Column> {
+        self.columns.iter().find(|it| it.role == Role::Entity).filter(|it| !it.flags.is_text)
+    }
+
     /// Returns whether the row has an entity, and `--text` declares that every such row is an event.
     fn is_declared_an_event(self) -> bool {
-        let is_declared = self.columns.iter().any(|it| it.role == Role::Entity && it.flags.is_text);
-        is_declared && !self.text(Role::Entity).is_empty()
+        !self.text(Role::Entity).is_empty() && self.undeclared_entity_column().is_none()
     }
 
     /// Marks the row as bad because it looks like `what`, unless `--text` declares that every row
     /// names an entity.
     fn suspect(self, what: &str) -> Option<Exclusion> {
-        let column = self.columns.iter().find(|it| it.role == Role::Entity)?;
-        (!column.flags.is_text).then(|| {
+        self.undeclared_entity_column().map(|column| {
             Exclusion::Bad(format!(
                 "{} looks like {what}; remove it or, if it is an event, give --text {}",
                 self.quote(),
