@@ -10,7 +10,7 @@ use axum::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use selvage_proof::{
     Receipt,
-    bundle::{Found, Writer, by_entry, further_receipts},
+    bundle::{BundleError, Found, Writer, by_entry, further_receipts},
 };
 use selvage_serve::api::Error;
 use serde::Deserialize;
@@ -22,6 +22,11 @@ use crate::{
 };
 
 const PAGE_EVENTS: usize = 1000;
+/// How often a receipt is requested again, if it lacks a config block that an earlier one had.
+const STALE_RETRIES_MAX: usize = 20;
+
+/// A writer that has been given an entry, and the entry's lines.
+type Added = (Writer, Result<Bytes, BundleError>);
 
 /// A bundle that is being written.
 struct Bundle {
@@ -83,24 +88,45 @@ impl Bundle {
                 with_retries(|| page(visit, search, Some(&cursor))).await?;
         }
         let Some(ids) = self.entries.pop_front() else { return Ok(None) };
-        let source = with_retries(|| receipt(visit, &ids[0])).await?;
-        let first = visit.parse(source.clone(), |receipt: Receipt, _: &_| receipt).await?;
-        let namespace = first.namespace().unwrap_or_default();
-        let mut disclosures = Vec::new();
-        for id in further_receipts(&first, &namespace, &ids) {
-            let own = with_retries(|| receipt(visit, &id)).await?;
-            disclosures
-                .extend(visit.parse(own, |it: Receipt, _: &_| it.disclosures().to_vec()).await?);
-        }
-        let mut writer = mem::take(&mut self.writer);
-        let add =
-            move || writer.add(first, &namespace, &ids, &disclosures).map(|lines| (writer, lines));
-        let (writer, lines) = selvage_task::blocking(add).await.map_err(|error| {
-            Error::new(StatusCode::CONFLICT, format!("The bundle cannot be written: {error}"))
-        })?;
+        let add = |writer| add_entry(visit, &ids, writer);
+        let (writer, lines) = until_fresh(mem::take(&mut self.writer), add).await?;
         self.writer = writer;
-        Ok(Some(part(lines, source)))
+        lines.map(Some).map_err(|error| {
+            Error::new(StatusCode::CONFLICT, format!("The bundle cannot be written: {error}"))
+        })
     }
+}
+
+/// Calls `add`, and repeats it while the receipt that it gets is stale.
+async fn until_fresh<F>(mut writer: Writer, add: impl Fn(Writer) -> F) -> Result<Added, Error>
+where
+    F: Future<Output = Result<Added, Error>>,
+{
+    for _ in 0..STALE_RETRIES_MAX {
+        writer = match add(writer).await? {
+            (unchanged, Err(BundleError::Stale)) => unchanged,
+            added => return Ok(added),
+        };
+    }
+    add(writer).await
+}
+
+/// Gets the receipts of the events `ids`, which are in one entry, and gives them to `writer`.
+async fn add_entry(visit: &Visit, ids: &[String], mut writer: Writer) -> Result<Added, Error> {
+    let source = with_retries(|| receipt(visit, &ids[0])).await?;
+    let first = visit.parse(source.clone(), |receipt: Receipt, _: &_| receipt).await?;
+    let namespace = first.namespace().unwrap_or_default();
+    let mut disclosures = Vec::new();
+    for id in further_receipts(&first, &namespace, ids) {
+        let own = with_retries(|| receipt(visit, &id)).await?;
+        disclosures.extend(visit.parse(own, |it: Receipt, _: &_| it.disclosures().to_vec()).await?);
+    }
+    let ids = ids.to_vec();
+    let add = move || {
+        let lines = writer.add(first, &namespace, &ids, &disclosures);
+        (writer, lines.map(|lines| part(lines, source)))
+    };
+    Ok(selvage_task::blocking(add).await)
 }
 
 async fn receipt(visit: &Visit, id: &str) -> Result<Bytes, Error> {
@@ -115,4 +141,32 @@ async fn page(
 ) -> Result<(VecDeque<Vec<String>>, Option<String>), Error> {
     let group = |page: Page, _: &_| (VecDeque::from(by_entry(&page.events)), page.next_cursor);
     visit.parse(visit.get("events", &search.for_api(PAGE_EVENTS, cursor)).await?, group).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, future::ready};
+
+    use super::*;
+
+    /// Returns the lines, if there are any, and the number of attempts when the first few `fail`.
+    async fn attempts(failures: usize, fail: fn() -> BundleError) -> (Option<Bytes>, usize) {
+        let count = Cell::new(0);
+        let add = |writer| {
+            count.set(count.get() + 1);
+            let lines = if count.get() > failures { Ok(Bytes::from("line")) } else { Err(fail()) };
+            ready(Ok((writer, lines)))
+        };
+        let added = until_fresh(Writer::default(), add).await;
+        (added.ok().and_then(|(_, lines)| lines.ok()), count.get())
+    }
+
+    #[tokio::test]
+    async fn only_a_stale_receipt_is_requested_again() {
+        let (line, most) = (Some(Bytes::from("line")), STALE_RETRIES_MAX + 1);
+        assert_eq!(attempts(0, || BundleError::Stale).await, (line.clone(), 1));
+        assert_eq!(attempts(most - 1, || BundleError::Stale).await, (line, most));
+        assert_eq!(attempts(most, || BundleError::Stale).await, (None, most));
+        assert_eq!(attempts(1, || BundleError::ConfigChanged).await, (None, 1));
+    }
 }
