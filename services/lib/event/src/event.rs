@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_ledger::Hash;
 
 use crate::{
-    Correction, Problem, Scheme, erasable, json::Json, jws::SIGNED_TEXT, limits::DEPTH_MAX,
+    Correction, Problem, Scheme, erasable, json::Json, jws::SIGNED_TEXT, limits::STORED_DEPTH_MAX,
 };
 
 /// The entity of the events that a chain writes itself. No request may use it.
@@ -119,6 +119,5 @@ impl Event {
 pub(crate) fn parse_stored(json: &[u8]) -> Result<Json<'_>, Problem> {
     let text = str::from_utf8(json)
         .map_err(|_| Problem::new("json_invalid", "The event is not valid UTF-8"))?;
-    // A signed event repeats `details` inside `signature_content`, which is two levels deep.
-    Json::parse(text, DEPTH_MAX + 2)
+    Json::parse(text, STORED_DEPTH_MAX)
 }

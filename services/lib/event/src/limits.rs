@@ -16,6 +16,9 @@ pub const BULK_BYTES_MAX: usize = 8 << 20;
 pub const BULK_EVENTS_MAX: usize = 1000;
 /// The nesting depth of objects and arrays in `details`, which itself counts as the first level.
 pub const DEPTH_MAX: usize = 10;
+/// The nesting depth of an event as it is stored or exported. A signed event repeats `details` inside
+/// `signature_content`, which is two levels deep.
+pub const STORED_DEPTH_MAX: usize = DEPTH_MAX + 2;
 /// The length of one JSON number. Python's JSON parser fails on much longer ones.
 pub const NUMBER_CHARS_MAX: usize = 1000;
 /// The length of an `entity_id`. Even at four bytes per character, it fits in a key of the state.

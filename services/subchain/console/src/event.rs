@@ -1,7 +1,7 @@
 //! Reads an event's JSON, and builds the summary of it that lists show.
 
 use selvage_api::{RawJson, Status};
-use selvage_event::{json::Json, limits::DEPTH_MAX};
+use selvage_event::{json::Json, limits::STORED_DEPTH_MAX};
 
 use crate::{
     details::{self, Details, Limits, Source},
@@ -128,7 +128,7 @@ impl Reference {
 /// Parses an event or its details. What cannot be parsed becomes `null`.
 pub(crate) fn parse_json(raw: &RawJson) -> Json<'_> {
     // A signed event holds its details a second time, two levels down.
-    Json::parse(raw.get(), DEPTH_MAX + 2).unwrap_or(Json::Null)
+    Json::parse(raw.get(), STORED_DEPTH_MAX).unwrap_or(Json::Null)
 }
 
 /// Summarises each of `events`. Only one is held in parsed form at a time.

@@ -6,7 +6,7 @@ use selvage_client::rest::{self, Chain, Status, Wait};
 use selvage_event::{
     erasable,
     json::{Json, Member, Style},
-    limits::DEPTH_MAX,
+    limits::{DEPTH_MAX, STORED_DEPTH_MAX},
 };
 
 use crate::{
@@ -53,7 +53,7 @@ impl Changes {
     /// Returns the event that replaces or withdraws `original`, which is an event's stored JSON.
     pub fn apply(self, original: &str) -> Result<EventInput, Error> {
         let garbled = || rest::Error::Garbled("an event");
-        let event = Json::parse(original, DEPTH_MAX + 2).map_err(|_| garbled())?;
+        let event = Json::parse(original, STORED_DEPTH_MAX).map_err(|_| garbled())?;
         let text = |field| event.get(field).and_then(Json::as_str).map(String::from);
         // A void leaves nothing to start from, and its own details only explain it.
         let starts_empty = self.is_void || event.get("void").is_some();

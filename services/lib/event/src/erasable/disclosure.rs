@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::ErasableValue;
 use crate::{
     json::{Json, Style, quoted},
-    limits::DEPTH_MAX,
+    limits::STORED_DEPTH_MAX,
 };
 
 /// Returns the disclosure of a value that is not erased: `[salt, name, value]` in base64url.
@@ -20,7 +20,7 @@ pub fn disclosure(value: &ErasableValue) -> String {
 pub fn read_disclosure(disclosure: &str) -> Option<ErasableValue> {
     let text = String::from_utf8(BASE64.decode(disclosure).ok()?).ok()?;
     // The deepest value is `signature_content`, which has the details one level down.
-    let Json::Array(items) = Json::parse(&text, DEPTH_MAX + 2).ok()? else { return None };
+    let Json::Array(items) = Json::parse(&text, STORED_DEPTH_MAX).ok()? else { return None };
     let [Json::String(_), Json::String(name), value] = &items[..] else { return None };
     Some(ErasableValue {
         digest: digest(disclosure),

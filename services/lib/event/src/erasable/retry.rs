@@ -16,7 +16,7 @@ use crate::{
     event::parse_stored,
     fields::Fields,
     json::{Json, Style},
-    limits::DEPTH_MAX,
+    limits::STORED_DEPTH_MAX,
 };
 
 /// The fields that may differ in a retry, beside those of the signature.
@@ -99,7 +99,7 @@ pub fn repeats(
 }
 
 fn parse(value: &ErasableValue) -> Option<Json<'_>> {
-    Json::parse(str::from_utf8(&value.json).ok()?, DEPTH_MAX + 2).ok()
+    Json::parse(str::from_utf8(&value.json).ok()?, STORED_DEPTH_MAX).ok()
 }
 
 /// Returns the canonical text of what the sender of `event` chose, without the details `blanks`.

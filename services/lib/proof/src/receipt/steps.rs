@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use selvage_event::{Content, Event, json::Json, limits::DEPTH_MAX};
+use selvage_event::{Content, Event, json::Json, limits::STORED_DEPTH_MAX};
 use selvage_ledger::{BlockNumber, Hash, Height, merkle};
 use serde_json::value::RawValue;
 
@@ -198,8 +198,7 @@ impl ProvedEntry {
         let event = event.ok_or(ReceiptError::Altered("group_index"))?;
         let Disclosed { event, used, hidden } = Disclosures::new(disclosures).apply(event);
         holds("disclosures", used.len() == disclosures.len())?;
-        // A signed event repeats `details` inside `signature_content`, which is two levels deep.
-        let shown = Json::parse(shown.get(), DEPTH_MAX + 2)
+        let shown = Json::parse(shown.get(), STORED_DEPTH_MAX)
             .map_err(|problem| malformed(&format_args!("event: {problem}")))?;
         let stored = event.parse().ok().filter(|stored| are_equal(stored, &shown));
         let sender =

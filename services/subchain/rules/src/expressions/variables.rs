@@ -16,12 +16,13 @@ use cel::{
     },
 };
 use chrono::DateTime;
-use selvage_event::{Event, Scheme, Signer, View, json::Json, limits::DEPTH_MAX};
+use selvage_event::{
+    Event, Scheme, Signer, View,
+    json::Json,
+    limits::{DEPTH_MAX, STORED_DEPTH_MAX},
+};
 
 use crate::facts::Facts;
-
-/// A signed event repeats its details two levels down.
-const STORED_DEPTH_MAX: usize = DEPTH_MAX + 2;
 
 type Value<'a> = Box<dyn Val + 'a>;
 

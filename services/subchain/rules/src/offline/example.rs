@@ -5,7 +5,7 @@ use std::time::Duration;
 use selvage_event::{
     Admission, Correction, Event, Expected, Form, Invalid, Problem, RawEvent, Submitter,
     json::{Json, Member, Style},
-    limits::DEPTH_MAX,
+    limits::STORED_DEPTH_MAX,
 };
 
 /// An event, with what its file says about it.
@@ -52,7 +52,7 @@ impl Example {
     /// Reads the JSON `text` of an event for `chain`. An example that has no id or time of its own
     /// gets `id` and `now`.
     pub fn parse(text: &str, chain: &str, id: &str, now: Duration) -> Result<Self, ExampleError> {
-        let Json::Object(mut members) = Json::parse(text, DEPTH_MAX + 2)? else {
+        let Json::Object(mut members) = Json::parse(text, STORED_DEPTH_MAX)? else {
             return Err(ExampleError::Field("the event", "a JSON object"));
         };
         let expect = take(&mut members, "expect")?.map(|it| it.to_lowercase());

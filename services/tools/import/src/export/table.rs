@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use selvage_client::rest;
 use selvage_event::{
     json::{Json, Style},
-    limits::DEPTH_MAX,
+    limits::STORED_DEPTH_MAX,
 };
 
 use crate::{error::Error, read::exported::heading_of_detail};
@@ -113,7 +113,7 @@ fn shown_details<'a>(event: &'a Json<'a>) -> Option<&'a Json<'a>> {
 }
 
 fn parse(event: &str) -> Result<Json<'_>, rest::Error> {
-    Json::parse(event, DEPTH_MAX + 2).map_err(|_| rest::Error::Garbled("an event"))
+    Json::parse(event, STORED_DEPTH_MAX).map_err(|_| rest::Error::Garbled("an event"))
 }
 
 /// Formats Unix seconds as RFC 3339. Text that is not a valid time is returned unchanged.

@@ -5,7 +5,7 @@
 
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use selvage_client::rest::{Block, BulkResult, DryRun, Outcome, Refusal, Status};
-use selvage_event::{json::Json, limits::DEPTH_MAX};
+use selvage_event::{json::Json, limits::STORED_DEPTH_MAX};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -445,7 +445,7 @@ impl Judge<'_> {
 /// Returns whether two requests have the same content, apart from the details that are erased in the
 /// stored `event`.
 fn has_same_values(ours: &str, theirs: &str, event: &str) -> bool {
-    let parse = |text| Json::parse(text, DEPTH_MAX + 2).ok();
+    let parse = |text| Json::parse(text, STORED_DEPTH_MAX).ok();
     let erased = match parse(event).as_ref().and_then(|event| event.get("erased")) {
         Some(Json::Object(members)) => members.iter().map(|(name, _)| name.to_string()).collect(),
         _ => Vec::new(),

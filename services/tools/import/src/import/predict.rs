@@ -4,7 +4,7 @@
 //! module computes the version that each entity would have.
 
 use selvage_client::rest::Wait;
-use selvage_event::{json::Json, limits::DEPTH_MAX};
+use selvage_event::{json::Json, limits::STORED_DEPTH_MAX};
 
 use super::{
     counter::DiskCounter,
@@ -94,7 +94,7 @@ async fn would_commit(
 
 /// Returns whether an event changes the state of an entity that has `earlier` committed events.
 fn commits(event: &str, earlier: u64) -> bool {
-    let Ok(event) = Json::parse(event, DEPTH_MAX + 2) else { return false };
+    let Ok(event) = Json::parse(event, STORED_DEPTH_MAX) else { return false };
     match (event.get("status").and_then(Json::as_str), event.get("expected_version")) {
         (Some("conflict" | "invalid"), _) => false,
         (Some("committed"), _) | (_, None) => true,

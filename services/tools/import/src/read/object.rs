@@ -3,7 +3,7 @@
 use selvage_event::{
     erasable,
     json::{Json, Member},
-    limits::DEPTH_MAX,
+    limits::STORED_DEPTH_MAX,
 };
 
 use super::{
@@ -19,9 +19,7 @@ use super::{
 use crate::quote::quote_list;
 
 pub(super) fn parse(text: &str) -> Result<Json<'_>, RowError> {
-    // Allow extra depth, because a signed event in an export repeats its details one level further
-    // down.
-    Json::parse(text, DEPTH_MAX + 2).map_err(RowError::Json)
+    Json::parse(text, STORED_DEPTH_MAX).map_err(RowError::Json)
 }
 
 /// Converts an event that is stored on `chain` to the row that importing its export would give.
