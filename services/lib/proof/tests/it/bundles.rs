@@ -3,9 +3,9 @@
 use selvage_policy::KeyRole;
 use selvage_proof::{
     Outcome, Proved,
-    bundle::{BundleError, Reader, Writer, is_bundle},
+    bundle::{BundleError, Found, Reader, Writer, by_entry, is_bundle},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     configs::Living,
@@ -114,4 +114,15 @@ fn a_missing_line_and_a_repeated_event_fail() {
     assert!(verify(&[other]).unwrap_err().to_string().contains("a bundle's header"));
     let newer = lines[0].replace(r#""version":1"#, r#""version":2,"more":0"#);
     assert!(matches!(verify(&[newer]), Err(BundleError::Version(2))));
+}
+
+#[test]
+fn a_searchs_results_are_grouped_by_their_entry() {
+    let places = [("a", 2, 0), ("b", 2, 3), ("c", 2, 3), ("d", 5, 3)];
+    let found = places.map(|(id, block, index)| {
+        let result = json!({"event_id": id, "block": block, "index": index});
+        serde_json::from_value::<Found>(result).unwrap()
+    });
+    assert_eq!(found[3].place(), (5, 3));
+    assert_eq!(by_entry(&found), [&["a"][..], &["b", "c"], &["d"]]);
 }
