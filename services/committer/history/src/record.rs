@@ -6,7 +6,7 @@ use selvage_api::{RawJson, Status};
 use selvage_event::{
     Owner,
     json::Json,
-    limits::{DEPTH_MAX, ENTITY_CHARS_MAX},
+    limits::{ENTITY_CHARS_MAX, STORED_DEPTH_MAX},
 };
 use serde_json::value::RawValue;
 
@@ -132,7 +132,7 @@ pub(crate) fn entities(records: &[Record]) -> Vec<&str> {
 /// Parses the JSON of a stored event, or of an entity's details.
 pub(crate) fn parse(json: &[u8]) -> Option<Json<'_>> {
     // A signed event holds its details a second time, two levels down.
-    Json::parse(str::from_utf8(json).ok()?, DEPTH_MAX + 2).ok()
+    Json::parse(str::from_utf8(json).ok()?, STORED_DEPTH_MAX).ok()
 }
 
 /// Returns whether the `input` of an event about `entity` is a link. An entity has no link to itself,

@@ -73,8 +73,7 @@ pub fn slots(event: &[u8]) -> Vec<Slot> {
     slots
 }
 
-/// Returns the form in which a chain shows the name of an erasable detail to a sender who may not see
-/// the events that have it.
+/// Returns the short form in which a dry run lists the name of an erasable detail.
 pub fn name_hash(name: &str) -> String {
     hex::encode(&Sha256::digest(name)[..8])
 }

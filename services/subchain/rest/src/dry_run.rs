@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use selvage_api::Outcome;
-use selvage_ordering::{Admission, Chain, DryRun, Party};
+use selvage_ordering::{Admission, Chain, DryRun};
 use selvage_serve::api::{Access, Error};
 use serde::Serialize;
 
 use crate::{
     admission,
-    intake::{self, Prepared},
+    intake::{self, Prepared, party},
     tracker::Tracker,
 };
 
@@ -49,9 +49,9 @@ impl<T> Submitted<T> {
 pub(crate) struct ErasableLists {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     erasable_lists: BTreeSet<BTreeSet<String>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     /// Whether the lists are only those of the caller's party's pending events. The caller can
     /// find its other events with a search.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     erasable_lists_incomplete: bool,
 }
 
@@ -69,10 +69,7 @@ impl ErasableLists {
         if let Some(erasable_lists) = all.filter(|lists| reads_all || lists.is_empty()) {
             return Ok(Self { erasable_lists, erasable_lists_incomplete: false });
         }
-        let party = access.caller().and_then(|caller| {
-            Party::named(Some(caller.name.clone()), caller.organisation.clone())
-        });
-        let erasable_lists = tracker.in_time(chain.pending_erasable_lists(party)).await?;
+        let erasable_lists = tracker.in_time(chain.pending_erasable_lists(party(access))).await?;
         Ok(Self { erasable_lists, erasable_lists_incomplete: true })
     }
 }

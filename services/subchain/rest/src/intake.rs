@@ -101,8 +101,7 @@ impl Intake {
 
     /// Returns the party whose share of the chain's queue the request uses.
     pub(crate) fn party(&self) -> Option<Party> {
-        let caller = self.access.caller()?;
-        Party::named(Some(caller.name.clone()), caller.organisation.clone())
+        party(&self.access)
     }
 
     /// Prepares each event of a bulk request, or gives the reason why that event is refused.
@@ -244,6 +243,12 @@ impl Intake {
         };
         Ok((event, values))
     }
+}
+
+/// Returns the party of a request's API key, if it has one.
+pub(crate) fn party(access: &Access) -> Option<Party> {
+    let caller = access.caller()?;
+    Party::named(Some(caller.name.clone()), caller.organisation.clone())
 }
 
 /// Returns the name and organisation to store for the holder of a request's API key.

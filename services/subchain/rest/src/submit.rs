@@ -222,7 +222,8 @@ async fn submit_all(
         submitted.rules_read_entity = chain.rules().is_none_or(|rules| rules.names_entity());
         submitted.erasable = chain.always_erasable();
         if submitted.outcome.accepted == 0 {
-            submitted.lists = dry_run::ErasableLists::of(&chain, &tracker).await?;
+            let access = Access::of(&head.extensions);
+            submitted.lists = dry_run::ErasableLists::of(&chain, &tracker, &access).await?;
         }
     }
     Ok((status, Json(submitted)))

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use selvage_event::{
     erasable::{self, ErasedFields, PROOF},
     json::Json,
-    limits::{BULK_EVENTS_MAX, DEPTH_MAX},
+    limits::{BULK_EVENTS_MAX, STORED_DEPTH_MAX},
 };
 use selvage_ledger::BlockNumber;
 
@@ -133,5 +133,5 @@ impl ErasurePlan {
 }
 
 fn parse(json: &[u8]) -> Option<Json<'_>> {
-    Json::parse(str::from_utf8(json).ok()?, DEPTH_MAX + 2).ok()
+    Json::parse(str::from_utf8(json).ok()?, STORED_DEPTH_MAX).ok()
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use selvage_core::rejection::Summary;
-use selvage_event::{Content, erasable, json::Json, limits::DEPTH_MAX};
+use selvage_event::{Content, erasable, json::Json, limits::STORED_DEPTH_MAX};
 use selvage_ledger::Hash;
 use selvage_proto::selvage::v1::{ErasableValue, raft::Admitted};
 
@@ -78,7 +78,7 @@ pub(super) fn repeats_pruned(
 /// those by their outlines, because admission never reads the archive.
 fn guesses(ledger: &ReplicaLedger, new: &Admitted, content: &Content) -> Guesses {
     fn parse(json: &[u8]) -> Option<Json<'_>> {
-        Json::parse(str::from_utf8(json).ok()?, DEPTH_MAX + 2).ok()
+        Json::parse(str::from_utf8(json).ok()?, STORED_DEPTH_MAX).ok()
     }
     let mut guesses = Guesses::default();
     if ledger.setup.archive.is_none() || ledger.chain_store.values.blocks().is_empty() {

@@ -11,7 +11,7 @@ use selvage_proto::selvage::v1::Values;
 use sha2::{Digest, Sha256};
 
 use super::{Files, ValueStore, outline::outlines, record::digest_key};
-use crate::{Chain, Error, Unavailable};
+use crate::{Chain, Error, Party, Unavailable};
 
 /// The key of the blocks that have a list which no earlier block has.
 const FIRST_USES: u64 = u64::from_le_bytes(*b"newlists");
@@ -31,6 +31,23 @@ impl Chain {
             let backlog = Vec::from_iter(ledger.state().backlog.iter().cloned());
             let pending = backlog.iter().filter_map(|it| it.admitted.values.as_ref());
             ledger.chain_store.values.lists_with(pending.flat_map(|it| lists(it)).collect())
+        });
+        read.await
+    }
+
+    /// Returns the lists of the accepted events of `party` that are not yet in a block.
+    pub async fn pending_erasable_lists(
+        &self,
+        party: Option<Party>,
+    ) -> Result<BTreeSet<List>, Unavailable> {
+        let replica = self.synced_replica().await?;
+        let read = replica.ledger.read(move |ledger| {
+            let backlog = Vec::from_iter(ledger.state().backlog.iter().cloned());
+            let own = backlog.iter().filter_map(|it| {
+                let values = it.admitted.values.as_ref()?;
+                (ledger.setup.party_of(&it.admitted.envelope) == party).then(|| lists(values))
+            });
+            Ok(own.flatten().collect())
         });
         read.await
     }

@@ -116,7 +116,12 @@ impl Terms {
             return Ok(self.pending.range((term, 0)..=(term, u64::MAX)).map(|it| it.1).collect());
         }
         let page = page(&self.log, span as u64 * PAGES + u64::from(term) % PAGES);
-        Ok(page.map_err(Error::of_index)?.pairs().filter(|it| it.0 == term).map(|it| it.1).collect())
+        Ok(page
+            .map_err(Error::of_index)?
+            .pairs()
+            .filter(|it| it.0 == term)
+            .map(|it| it.1)
+            .collect())
     }
 
     fn store_span(&mut self) -> storage::Result<()> {
