@@ -106,11 +106,7 @@ async fn a_dry_run_shows_lists_of_erasable_details_only_to_keys_that_may_read_th
         key("part"): {"user_id": "part", "permissions": ["events", "read"], "entity_prefixes": ["Q-"]},
         key("reader"): {"user_id": "reader", "permissions": ["all"]},
     });
-    let server = Server::with(|config| {
-        set_keys(config, &keys);
-        config.batching.batch_timeout = Interval::seconds(600);
-    })
-    .await;
+    let server = Server::with_keys(&keys).await;
     let post = async |name: &str, path: &str, body: Value| {
         let request = server.request(Method::POST, path).header("X-API-Key", key(name));
         send(request.json(&body)).await.expect(200)
@@ -123,14 +119,14 @@ async fn a_dry_run_shows_lists_of_erasable_details_only_to_keys_that_may_read_th
 
     let event =
         json!({"event_id": "e", "details": {"diagnosis": "flu"}, "erasable": ["diagnosis"]});
+    let paused = server.gate.lock().await;
     post("erp", "events", event_with(event)).await;
     let (all, hidden) = (json!([[name_hash("diagnosis")]]), json!([null, true]));
     // No search finds a pending event, so its own party is told its list.
     assert_eq!(lists("erp").await, json!([all, true]));
     assert_eq!(lists("rival").await, hidden);
 
-    let flush = server.request(Method::POST, "flush").header("X-API-Key", key("reader"));
-    send(flush).await.expect(200);
+    drop(paused);
     let ordered = server.request(Method::GET, &format!("events/e?{WAIT}"));
     send(ordered.header("X-API-Key", key("erp"))).await.expect(200);
     assert_eq!(lists("reader").await, json!([all, null]));
