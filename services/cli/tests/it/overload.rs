@@ -20,9 +20,9 @@ use crate::service::{HTTP, free_address, program};
 
 const CHAIN: &str = "/api/ledger/chains/default";
 const MIB: usize = 1 << 20;
-/// The memory cap. It is above every test's own bound, with room for the thread stacks of a machine
-/// with many cores.
-const CAP_MIB: usize = 1536;
+/// The memory cap. It is about twice the highest bound of a test, because the allocator keeps
+/// mappings whose pages it has given back, and each thread has a stack.
+const CAP_MIB: usize = 2048;
 
 /// A running `selvage dev`, which has an ordering service and a Committer.
 struct Server {
