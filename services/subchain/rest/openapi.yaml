@@ -1252,7 +1252,7 @@ components:
       headers: *retryAfter
       content: *error
     SendAgain:
-      description: The chain is full, locked down or out of service, a cross-chain transaction has reserved the entity, or the chain cannot read the status of a retried event. Send the event again with the same id.
+      description: The chain is full, locked down or out of service, a cross-chain transaction has reserved the entity, or the chain cannot read the status of a retried event or compare its erasable values. Send the event again with the same id.
       headers:
         <<: *retryAfter
         X-Lockdown-Mode: {description: Present during a lockdown., schema: {type: string, enum: ["true"]}}
@@ -1453,7 +1453,7 @@ components:
         dry_run: *wasDryRun
         rules_read_entity: {type: boolean, enum: [true], description: "Present in a dry run if the rules read `entity`. A prediction then holds only until the entity has another event."}
         erasable: {type: array, items: *string, description: "Present in a dry run if the chain makes these details erasable in every event."}
-        erasable_lists: {type: array, items: {type: array, items: *string}, description: "Present in a dry run that accepts no event, if the chain has erasable values. It has each list of erasable details that an event or an atomic group has had. A name is given as the first 16 hexadecimal digits of its SHA-256 hash."}
+        erasable_lists: {type: array, items: {type: array, items: *string}, description: "Present in a dry run that accepts no event, if the chain has erasable values. It has each list of erasable details that an event or an atomic group has had, unless `erasable_lists_incomplete` is set. A name is given as the first 16 hexadecimal digits of its SHA-256 hash."}
         erasable_lists_incomplete: {type: boolean, enum: [true], description: "Present if the chain has erasable values and the caller may not read every event, or if there are over 1,000 lists or 100,000 names in all of them. `erasable_lists` then covers only the pending events of the caller's party."}
         results: &results
           type: array

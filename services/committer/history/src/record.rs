@@ -131,7 +131,6 @@ pub(crate) fn entities(records: &[Record]) -> Vec<&str> {
 
 /// Parses the JSON of a stored event, or of an entity's details.
 pub(crate) fn parse(json: &[u8]) -> Option<Json<'_>> {
-    // A signed event holds its details a second time, two levels down.
     Json::parse(str::from_utf8(json).ok()?, STORED_DEPTH_MAX).ok()
 }
 

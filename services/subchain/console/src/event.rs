@@ -127,7 +127,6 @@ impl Reference {
 
 /// Parses an event or its details. What cannot be parsed becomes `null`.
 pub(crate) fn parse_json(raw: &RawJson) -> Json<'_> {
-    // A signed event holds its details a second time, two levels down.
     Json::parse(raw.get(), STORED_DEPTH_MAX).unwrap_or(Json::Null)
 }
 
