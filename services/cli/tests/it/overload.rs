@@ -63,19 +63,22 @@ impl Server {
         Self { process, rest, grpc, at_rest: 0, _data: data }
     }
 
-    /// Posts to a route of the chain, and returns the response's status and body, or `None` if
-    /// there is no response.
-    async fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> Option<(u16, Value)> {
+    /// Posts to a route of the chain, and returns the response's status and body.
+    async fn post(
+        &self,
+        path: &str,
+        body: impl Into<reqwest::Body>,
+    ) -> reqwest::Result<(u16, Value)> {
         let request = HTTP.post(format!("http://{}{CHAIN}/{path}", self.rest)).body(body);
-        let answer = request.send().await.ok()?;
-        Some((answer.status().as_u16(), answer.json().await.ok()?))
+        let answer = request.send().await?;
+        Ok((answer.status().as_u16(), answer.json().await?))
     }
 
     /// Waits until a new event with `bytes` of details is committed.
     async fn commits(&self, bytes: usize) {
         let event = event(bytes);
         eventually("an event to commit", async || {
-            let (_, outcome) = self.post("events?wait=committed", event.clone()).await?;
+            let (_, outcome) = self.post("events?wait=committed", event.clone()).await.ok()?;
             (outcome["status"] == "committed").then_some(())
         })
         .await;

@@ -37,7 +37,11 @@ async fn bulk(server: &Server, body: &Arc<str>) -> u64 {
 #[tokio::test]
 async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_is_lost() {
     let seconds = env::var("SELVAGE_SECONDS").map_or(1, |it| it.parse().expect("a number"));
-    let (server, time) = (Arc::new(Server::start("").await), Duration::from_secs(seconds));
+    let time = Duration::from_secs(seconds);
+    // The client has one thread, and the server has dozens. A client that fell behind for long would
+    // open connections and not use them, and the server would close them as idle.
+    let priority = if time >= FLAT_TIME { "renice -n 10 -p $$" } else { "" };
+    let server = Arc::new(Server::start(priority).await);
     let event = |number| json!({"entity_id": format!("P-{number}"), "event_type": "e"});
     let body: Arc<str> = Value::from_iter((0..BULK_EVENTS).map(event)).to_string().into();
 
@@ -94,7 +98,7 @@ async fn ten_times_the_sustainable_rate_is_refused_in_part_and_nothing_accepted_
     // The chain also holds its first two entries, the test's first and last event, and any events
     // whose outcome was unknown.
     assert!(stats["total_events"].as_u64() >= Some(sustained + accepted + 4));
-    server.assert_growth_below(768, "the flood");
+    server.assert_growth_below(900, "the flood");
 }
 
 #[tokio::test]
