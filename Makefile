@@ -130,7 +130,7 @@ mutants:
 
 # Overloads a ledger for DURATION seconds, under a cap on its memory. SELVAGE_BIN names
 # the program. The default is the debug build.
-DURATION ?= 30
+DURATION ?= 120
 overload:
 	scripts/install-tools build
 	$(if $(SELVAGE_BIN),SELVAGE_BIN="$(abspath $(SELVAGE_BIN))") SELVAGE_SECONDS=$(DURATION) \
